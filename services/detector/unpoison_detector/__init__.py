@@ -1,0 +1,1 @@
+"""The detector: checks actions and publishes findings."""

@@ -1,0 +1,1 @@
+"""The journal: folds the log into the view."""

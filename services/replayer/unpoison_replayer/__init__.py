@@ -1,0 +1,1 @@
+"""The replayer: takes commands and runs the rounds of a recovery."""

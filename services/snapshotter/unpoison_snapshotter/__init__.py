@@ -1,0 +1,1 @@
+"""The snapshotter: archives the log and writes snapshots."""

@@ -1,0 +1,1 @@
+"""Actions, the fold and dependence. Nothing here does I/O, reads a clock or draws a random number."""

@@ -1,0 +1,25 @@
+"""The errors that users see. Each message says what happened, to what, and what to do."""
+
+
+class UnpoisonError(Exception):
+    """The base of every error that Unpoison raises on purpose."""
+
+
+class Unavailable(UnpoisonError):
+    """A server or a service did not answer, or the view is being rebuilt. Trying again later may work."""
+
+
+class Refused(UnpoisonError):
+    """An action or a command was turned down, and changed nothing."""
+
+
+class Tainted(Refused):
+    """A step depends on work that a recovery has removed. The thread's context is poisoned."""
+
+
+class HistoryGap(UnpoisonError):
+    """Part of the history is in neither the log nor the archive."""
+
+
+class Corrupt(UnpoisonError):
+    """A stored object fails its checksum, or cannot be decoded."""

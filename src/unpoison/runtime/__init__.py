@@ -1,0 +1,1 @@
+"""Wiring: connections, embedded mode and the local stack."""

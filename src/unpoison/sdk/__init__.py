@@ -1,0 +1,1 @@
+"""What agents use. Import it through the `unpoison` package."""
