@@ -1,0 +1,56 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# Where the tests get their servers: `local` processes, or `containers` under Docker.
+export STACK ?= local
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+.NOTPARALLEL:
+.PHONY: demo demo-embedded test lint
+
+# The demo on real Kafka, Redis and MinIO, which are stopped however it ends.
+demo: $(VENV)/.installed-test
+	@UNPOISON_DIR="$$(mktemp -d)"; export UNPOISON_DIR; \
+	trap '$(BIN)/unpoison dev down >/dev/null && rm -rf "$$UNPOISON_DIR"' EXIT; \
+	exports="$$($(BIN)/unpoison dev up --json | $(BIN)/python -c '$(JSON_TO_EXPORTS)')"; \
+	unset AWS_PROFILE AWS_DEFAULT_PROFILE AWS_SESSION_TOKEN AWS_SECURITY_TOKEN AWS_ENDPOINT_URL_S3; \
+	eval "$$exports"; \
+	$(BIN)/unpoison demo
+
+# Prints the `env` of `dev up --json` as shell commands, and anything else as the error that it is.
+JSON_TO_EXPORTS := import json, shlex, sys; text = sys.stdin.read(); \
+	env = json.loads(text or "{}").get("env") or sys.exit(text or 1); \
+	print("export", *(shlex.quote(f"{name}={value}") for name, value in env.items()))
+
+# The same demo with no server and no extra.
+demo-embedded: $(VENV)/.installed-base
+	@UNPOISON_DIR="$$(mktemp -d)"; export UNPOISON_DIR; \
+	trap 'rm -rf "$$UNPOISON_DIR"' EXIT; \
+	unset UNPOISON_KAFKA UNPOISON_REDIS UNPOISON_S3; \
+	$(BIN)/unpoison demo
+
+test: $(VENV)/.installed-test
+	$(BIN)/python -m pytest
+
+lint: $(VENV)/.installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/.installed-base: pyproject.toml constraints.txt | $(BIN)/activate
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.installed-test: pyproject.toml constraints.txt | $(BIN)/activate
+	$(INSTALL) -e '.[test]'
+	@touch $@
+
+# `venv` writes this script last, so an environment that it failed to finish is made again.
+$(BIN)/activate:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || { \
+		echo "Unpoison needs Python 3.11 or later, and '$(PYTHON)' is not that. Try: make PYTHON=python3.11 $(MAKECMDGOALS)" >&2; \
+		exit 1; }
+	$(PYTHON) -m venv $(VENV)
