@@ -93,7 +93,7 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
         raise Unavailable(f"Another process is still downloading {name}. Let it finish, then try again.") from None
     except OSError as error:
         raise UnpoisonError(
-            f"Could not install {name} in {folder.parent}: {error}. Make that folder writable, with 1 GB free."
+            f"Could not install {name} in {folder.parent}: {error}. Make that folder writable, with 2 GB free."
         ) from error
     return folder
 
