@@ -1,0 +1,66 @@
+"""The action: one immutable thing that an agent did."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+# These limits are part of version 1 of the format. Changing one would change old verdicts when a view is rebuilt.
+MAX_NAME_BYTES = 1024
+MAX_DEPTH = 100
+MAX_OPS = 100_000
+MAX_LINKS = 100_000
+MAX_ACTION_BYTES = 64 * 1024 * 1024
+
+OpName = Literal["set", "delete", "incr", "append", "merge"]
+EffectStatus = Literal["intended", "done", "failed", "compensated"]
+
+
+class Op(Struct, gc=False):
+    op: OpName
+    key: str
+    value: Any = UNSET
+
+
+class Read(Struct, omit_defaults=True, frozen=True, gc=False):
+    at: str
+    key: str | None = None
+    prefix: str | None = None
+    partition: str | None = None
+
+
+class Effect(Struct, frozen=True, gc=False):
+    name: str
+    key: str
+    status: EffectStatus
+
+
+class Action(Struct, omit_defaults=True, kw_only=True, gc=False):
+    v: int | UnsetType = UNSET
+    id: str
+    partition: str
+    agent: str
+    thread: str | None = None
+    follows: str | None = None
+    part_of: str | None = None
+    kind: str | None = None
+    name: str | None = None
+    input: Any = None
+    output: Any = None
+    parents: tuple[str, ...] = ()
+    reads: tuple[Read, ...] = ()
+    ops: tuple[Op, ...] = ()
+    effect: Effect | None = None
+    cost: float | None = None
+    time: str | None = None
+    blob: str | None = msgspec.field(default=None, name="$blob")
+
+    def touched(self) -> dict[str, bool]:
+        """The keys written, each with whether a `set` or `delete` cut it off from its past."""
+        keys: dict[str, bool] = {}
+        for op in self.ops:
+            keys[op.key] = op.op == "set" or op.op == "delete" or keys.get(op.key, False)
+        return keys
+
+
+FIELDS = frozenset(Action.__struct_encode_fields__)

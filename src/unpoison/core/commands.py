@@ -1,0 +1,114 @@
+"""The commands of the admin topic."""
+
+import json
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+
+from unpoison.core.errors import Refused
+from unpoison.core.plans import Strategy
+from unpoison.core.reach import Reach
+
+_Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
+_Model = TypeVar("_Model", bound=BaseModel)
+_Name = Annotated[str, Field(min_length=1, max_length=1024)]
+
+
+class _Strict(BaseModel):
+    # A misspelt `max_removed` must not turn into a recovery without a limit.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Selector(_Strict):
+    """Chooses the applied actions that match every field given. A time without a zone is UTC."""
+
+    agent: _Name | None = None
+    tool: _Name | None = None
+    text: _Name | None = None
+    since: _Moment | None = None
+    until: _Moment | None = None
+
+    @model_validator(mode="after")
+    def _not_everything(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError("a selector needs an agent, a tool, a text or a time")
+        return self
+
+
+class Target(_Strict):
+    """The poison, and how far to follow it."""
+
+    actions: list[str] = []
+    select: Selector | None = None
+    partition: _Name | None = None
+    reach: Reach = "context"
+    ignore: list[tuple[str, str]] = []
+    """Partitions and keys whose reads make no dependence."""
+
+    @model_validator(mode="after")
+    def _names_something(self) -> Self:
+        if not self.actions and self.select is None:
+            raise ValueError("name the poison: give the ids of `actions`, or `select` them")
+        return self
+
+
+class _Command(_Strict):
+    v: Literal[1] = 1
+    id: _Name
+    by: str = ""
+    why: str = ""
+    expires: float | None = None
+    """Seconds since the epoch. A command that has not started by then never does."""
+
+
+class Recover(_Command, Target):
+    command: Literal["recover"] = "recover"
+    strategy: Strategy | None = None
+    max_removed: Annotated[int, Field(ge=0, strict=True)] | None = None
+
+
+class Undo(_Command):
+    command: Literal["undo"] = "undo"
+    recovery: _Name
+    strategy: Strategy | None = None
+
+
+class TakeSnapshot(_Command):
+    command: Literal["snapshot"] = "snapshot"
+
+
+Command = Recover | Undo | TakeSnapshot
+COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])
+
+
+def explain(error: ValidationError, skip: int = 0) -> str:
+    """Pydantic's complaints on one line, without the values, which may be secret."""
+    problems = [
+        (".".join(map(str, problem["loc"][skip:])), problem["msg"].removeprefix("Value error, "))
+        for problem in error.errors()[:5]
+    ]
+    return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
+
+
+def decode_command(data: bytes) -> Command:
+    try:
+        return COMMANDS.validate_json(data)
+    except ValidationError as error:
+        raise Refused(f"the command is malformed: {explain(error, skip=1)}") from None
+
+
+def build(kind: type[_Model], **fields: Any) -> _Model:
+    try:
+        return kind(**fields)
+    except ValidationError as error:
+        raise Refused(explain(error)) from None
+
+
+def id_of(data: bytes) -> str | None:
+    """The id of a command that may be malformed."""
+    try:
+        identity = json.loads(data)["id"]
+        return identity if isinstance(identity, str) and identity.encode() else None
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return None

@@ -1,0 +1,163 @@
+"""All committed rounds, indexed to answer: what was held out when, and does this action depend on it?"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from unpoison.core import spans
+from unpoison.core.action import Action
+from unpoison.core.keytable import KeyTable
+from unpoison.core.reach import LINKS, links
+from unpoison.core.rounds import Held, Member, Outcome
+from unpoison.core.routing import Layout, Place, position_of
+from unpoison.core.spans import OPEN, Span
+
+
+@dataclass(eq=False)
+class Recovery:
+    """The round that began a recovery, those that extended it, and the one that undid it."""
+
+    first: Outcome
+    extensions: list[Outcome] = field(default_factory=list)
+    undo: Outcome | None = None
+
+    @property
+    def id(self) -> str:
+        return self.first.recovery
+
+    def members(self) -> Iterator[Member]:
+        for outcome in (self.first, *self.extensions):
+            yield from outcome.members
+
+
+@dataclass(eq=False)
+class _Hold:
+    """What one round added to a recovery."""
+
+    recovery: Recovery
+    outcome: Outcome
+
+    def stands_after(self, round: int) -> bool:
+        undo = self.recovery.undo
+        return self.outcome.round <= round and (undo is None or round < undo.round)
+
+
+class Ledger:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.decided = 0
+        """The last round with an outcome, aborted or not."""
+        self.round = 0
+        """The last committed round."""
+        self.outcomes: dict[int, Outcome] = {}
+        self.recoveries: dict[str, Recovery] = {}
+        self._holds: list[_Hold] = []
+        self._by_id: dict[str, list[_Hold]] = defaultdict(list)
+        self._by_place: dict[Place, list[_Hold]] = defaultdict(list)
+        self._windows: KeyTable[list[tuple[_Hold, list[Span]]]] = KeyTable()
+
+    def add(self, outcome: Outcome) -> None:
+        if outcome.round != self.decided + 1:
+            raise ValueError(f"round {outcome.round} cannot follow round {self.decided}")
+        if outcome.kind == "recover":
+            self.recoveries[outcome.recovery] = Recovery(outcome)
+            self._index(outcome)
+        elif outcome.kind == "extend":
+            self.recoveries[outcome.recovery].extensions.append(outcome)
+            self._index(outcome)
+        elif outcome.kind == "undo":
+            self.recoveries[outcome.recovery].undo = outcome
+        if outcome.kind != "aborted":
+            self.outcomes[outcome.round] = outcome
+            self.round = outcome.round
+        self.decided = outcome.round
+
+    def _index(self, outcome: Outcome) -> None:
+        hold = _Hold(self.recoveries[outcome.recovery], outcome)
+        self._holds.append(hold)
+        for member in outcome.members:
+            self._by_id[member.id].append(hold)
+            self._by_place[member.shard, member.offset].append(hold)
+        for window in outcome.windows:
+            self._windows.setdefault((window.partition, window.key), []).append((hold, window.spans))
+
+    def standing(self) -> list[Recovery]:
+        return [recovery for recovery in self.recoveries.values() if recovery.undo is None]
+
+    def stands(self, recovery: str, round: int) -> bool:
+        found = self.recoveries[recovery]
+        return _Hold(found, found.first).stands_after(round)
+
+    def round_at(self, shard: int, position: int) -> int:
+        """The last round whose barrier lies before `position`."""
+        passed = (outcome.round for outcome in self.outcomes.values() if outcome.barriers[shard] < position)
+        return max(passed, default=0)
+
+    def holders(self, place: Place) -> list[str]:
+        """The standing recoveries that have this action in their set."""
+        return [hold.recovery.id for hold in self._by_place.get(place, ()) if hold.recovery.undo is None]
+
+    def held(self, round: int, without: str | None = None) -> list[Held]:
+        """For each shard, what was held out after `round`, leaving one recovery aside."""
+        held: list[Held] = [{} for _ in range(self._layout.shards)]
+        for hold in self._holds:
+            if hold.stands_after(round) and hold.recovery.id != without:
+                for member in hold.outcome.members:
+                    if member.accepted:
+                        held[member.shard][member.offset] = member
+        return held
+
+    def live_spans(self, shard: int, offset: int) -> list[Span]:
+        """The positions at which an accepted action was live."""
+        holds = self._by_place.get((shard, offset))
+        if not holds:
+            return [(offset + 1, OPEN)]
+        held = [
+            (hold.outcome.barriers[shard] + 1, undo.barriers[shard] if (undo := hold.recovery.undo) else OPEN)
+            for hold in holds
+        ]
+        return spans.subtract([(offset + 1, OPEN)], spans.union(held))
+
+    def taints(self, action: Action, round: int) -> dict[str, str]:
+        """The recoveries standing after `round` on whose set the action depends directly, each with how."""
+        found: dict[str, str] = {}
+        for kind, target in links(action):
+            for hold in self._by_id.get(target, ()):
+                if kind in LINKS[hold.recovery.first.reach] and hold.stands_after(round):
+                    found.setdefault(hold.recovery.id, f"it depends on {target!r}")
+        for read in action.reads:
+            partition = read.partition or action.partition
+            if partition not in self._windows.partitions:
+                continue
+            shard, position = self._layout.shard_of(partition), position_of(read.at)
+            for key, windows in self._windows.matching(partition, read):
+                for hold, seen in windows:
+                    if (
+                        position <= hold.outcome.barriers[shard]
+                        and hold.stands_after(round)
+                        and spans.find(seen, position)
+                    ):
+                        found.setdefault(hold.recovery.id, f"it read key {key!r} of {partition!r} before its repair")
+        return found
+
+
+class Carriers:
+    """Refused actions that depend on a recovery but are in no outcome yet. Dependence passes through them."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._recoveries: dict[str, dict[str, None]] = {}
+
+    def add(self, action: str, recovery: str) -> None:
+        self._recoveries.setdefault(action, {})[recovery] = None
+
+    def taints(self, action: Action, round: int) -> dict[str, str]:
+        """As `Ledger.taints`, and through the carriers too."""
+        ledger = self._ledger
+        found = ledger.taints(action, round)
+        if self._recoveries:
+            for kind, target in links(action):
+                for recovery in self._recoveries.get(target, ()):
+                    if ledger.stands(recovery, round) and kind in LINKS[ledger.recoveries[recovery].first.reach]:
+                        found.setdefault(recovery, f"it depends on {target!r}")
+        return found

@@ -1,0 +1,59 @@
+"""What a recovery would do, and what it did."""
+
+from typing import Any, Literal
+
+from msgspec import UNSET, Struct
+
+from unpoison.core.reach import Reach
+
+Strategy = Literal["replay", "rollback"]
+
+
+class Change(Struct, frozen=True, gc=False):
+    """One key, before and after. A side on which the key does not exist is `unpoison.ABSENT`."""
+
+    partition: str
+    key: str
+    before: Any = UNSET
+    after: Any = UNSET
+
+
+class Removal(Struct, frozen=True, omit_defaults=True, gc=False):
+    """A removed action, and why: it was `named`, or depends on `source` by `read`, `parent`, `follows` and so on."""
+
+    id: str
+    partition: str
+    agent: str
+    name: str | None
+    cause: str
+    source: str | None = None
+    through: tuple[str, str] | None = None
+    """For a read, the partition and the key."""
+
+
+class Replayed(Struct, frozen=True):
+    """A shard was restored from `snapshot` (None: from nothing), and consumed again from `start` up to `end`."""
+
+    shard: int
+    snapshot: str | None
+    trigger: str | None
+    start: int
+    end: int
+
+
+class Plan(Struct, kw_only=True):
+    reach: Reach
+    removed: list[str]
+    changes: list[Change]
+    steps: list[Removal]
+    warnings: list[str]
+
+
+class Report(Plan, kw_only=True):
+    """A plan as it was applied."""
+
+    recovery: str
+    strategy: Strategy
+    replayed: list[Replayed]
+    seconds: float
+    pause_seconds: float

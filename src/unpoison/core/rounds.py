@@ -1,0 +1,104 @@
+"""The stored records of a round: its claim, its barriers and its outcome."""
+
+import hashlib
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from unpoison.core.reach import Reach
+from unpoison.core.routing import Cut, Place, Slot
+from unpoison.core.spans import Span
+from unpoison.core.verdicts import Entry
+
+
+class Barrier(Struct, frozen=True):
+    v: Literal[1]
+    barrier: int
+    proof: str
+
+
+class Claim(Struct, frozen=True, kw_only=True):
+    v: int = 1
+    round: int
+    secret: str
+
+    def barrier(self, shard: int) -> Barrier:
+        """Agents cannot read claims, so they can neither make a barrier nor move one to another shard."""
+        return Barrier(1, self.round, hashlib.sha256(f"{self.secret}/{shard}".encode()).hexdigest())
+
+
+def decode_barrier(data: bytes) -> Barrier | None:
+    if len(data) > 200:
+        return None
+    try:
+        return msgspec.json.decode(data, type=Barrier)
+    except ValueError:
+        return None
+
+
+class Member(Struct, array_like=True, frozen=True, gc=False):
+    """An action in a recovery's set."""
+
+    shard: int
+    offset: int
+    id: str
+    partition: str
+    accepted: bool
+    keys: tuple[str, ...]
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Member":
+        action = entry.action
+        return cls(entry.shard, entry.offset, action.id, action.partition, entry.accepted, tuple(action.touched()))
+
+    def slots(self) -> list[Slot]:
+        return [(self.partition, key) for key in self.keys]
+
+
+Held = dict[int, Member]
+"""The accepted actions of one shard that are held out, by offset."""
+
+
+def first_differences(left: Held, right: Held) -> dict[Slot, int]:
+    """For each key, the first offset that one side holds out and the other does not."""
+    first: dict[Slot, int] = {}
+    for offset in sorted(left.keys() ^ right.keys()):
+        for slot in (left.get(offset) or right[offset]).slots():
+            first.setdefault(slot, offset)
+    return first
+
+
+class Window(Struct, array_like=True, frozen=True, gc=False):
+    """The positions at which a read of a key saw removed work. An open span ends at the round's barrier."""
+
+    partition: str
+    key: str
+    spans: list[Span]
+
+
+class Staged(Struct, frozen=True):
+    """Where repaired values wait in the view, and how many writes each shard's stage has had."""
+
+    name: str
+    writes: tuple[int, ...]
+
+
+class Outcome(Struct, kw_only=True):
+    """Writing this once is the commit of a round."""
+
+    v: int = 1
+    round: int
+    kind: Literal["aborted", "recover", "extend", "undo"]
+    recovery: str = ""
+    command: str = ""
+    reach: Reach = "only"
+    named: tuple[Place, ...] = ()
+    ignore: tuple[Slot, ...] = ()
+    barriers: Cut = ()
+    members: list[Member] = []
+    windows: list[Window] = []
+    staged: Staged | None = None
+    by: str = ""
+    why: str = ""
+    time: float = 0

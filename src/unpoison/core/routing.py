@@ -1,0 +1,71 @@
+"""Which shard holds a partition, and the token that names a moment of that shard."""
+
+from functools import lru_cache
+
+from unpoison.core.errors import UnpoisonError
+
+Slot = tuple[str, str]
+"""A partition and one of its keys."""
+Place = tuple[int, int]
+"""A shard and an offset in it."""
+Cut = tuple[int, ...]
+"""One position for each shard. Position `p` has seen the offsets below `p`."""
+
+_MASK = 0xFFFFFFFF
+_MIX = 0x5BD1E995
+_POSITION_DIGITS = 14
+
+
+def murmur2(data: bytes) -> int:
+    """Kafka's variant of MurmurHash2, as its Java clients compute it."""
+    state = 0x9747B28C ^ len(data)
+    whole = len(data) - len(data) % 4
+    for start in range(0, whole, 4):
+        word = int.from_bytes(data[start : start + 4], "little") * _MIX & _MASK
+        state = (state * _MIX ^ (word ^ word >> 24) * _MIX) & _MASK
+    if whole < len(data):
+        state = (state ^ int.from_bytes(data[whole:], "little")) * _MIX & _MASK
+    state = (state ^ state >> 13) * _MIX & _MASK
+    return state ^ state >> 15
+
+
+class Layout:
+    """A log's identity and its shard count, both fixed when it is created."""
+
+    def __init__(self, log: str, shards: int) -> None:
+        self.log = log
+        self.shards = shards
+        self.shard_of = lru_cache(maxsize=1 << 17)(self._route)
+        self._stems = [f"1.{log}.{shard}" for shard in range(shards)]
+
+    def _route(self, partition: str) -> int:
+        return (murmur2(partition.encode()) & 0x7FFFFFFF) % self.shards
+
+    def token(self, shard: int, position: int) -> str:
+        return f"{self._stems[shard]}.{position}"
+
+    def issued(self, token: str, partition: str) -> bool:
+        """Whether `token` is well formed, and names this log and the shard of `partition`."""
+        stem, _, digits = token.rpartition(".")
+        return (
+            stem == self._stems[self.shard_of(partition)]
+            and len(digits) <= _POSITION_DIGITS
+            and digits.isascii()
+            and digits.isdigit()
+        )
+
+    def changed(self, log: str, shards: int) -> UnpoisonError:
+        """The error for a log that is no longer this one."""
+        if log != self.log:
+            return UnpoisonError(
+                f"the stored history belongs to the log {self.log}, but the actions topic is now the log {log}: it was "
+                "made anew, or the settings mix two swarms. Correct them, or give the new log its own UNPOISON_S3 prefix."
+            )
+        return UnpoisonError(
+            f"the actions topic was created with {self.shards} shards and now has {shards}, so partitions would move and "
+            "lose their order. Kafka cannot shrink a topic: run `unpoison export`, and import into a new UNPOISON_NAME."
+        )
+
+
+def position_of(token: str) -> int:
+    return int(token.rpartition(".")[2])

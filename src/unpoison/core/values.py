@@ -1,0 +1,129 @@
+"""Python values as JSON, and back.
+
+What JSON lacks becomes a string that starts with `$unpoison:`. A string, unlike an object, passes whole through a merge.
+"""
+
+import base64
+import math
+import warnings
+from collections.abc import Callable, Mapping
+from datetime import date, datetime
+from typing import Any
+
+import msgspec
+
+from unpoison.core.action import MAX_DEPTH
+from unpoison.core.errors import Refused
+
+TAG = "$unpoison:"
+_MAX_INTEGER_BITS = 14_000
+_READERS: dict[str, Callable[[str], Any]] = {
+    "float": lambda text: {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}[text],
+    "bytes": lambda text: base64.b64decode(text, validate=True),
+    "datetime": datetime.fromisoformat,
+    "date": date.fromisoformat,
+    "text": str,
+}
+
+
+class Unstorable(Refused, TypeError):
+    """A value has no JSON form."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.path = ""
+
+    def __str__(self) -> str:
+        return f"{self.path[:200]} {self.args[0]}; nothing was published."
+
+
+def whole_text(text: str) -> str:
+    """Text without halves of surrogate pairs, which UTF-8 cannot hold."""
+    if not text.isascii():
+        try:
+            text.encode()
+        except UnicodeEncodeError:
+            warnings.warn("half of a surrogate pair (a cut emoji) was replaced by U+FFFD", UnicodeWarning, stacklevel=2)
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
+
+
+def to_plain(value: Any, path: str) -> Any:
+    """A JSON value that shares nothing with `value`. `path` names it in an error."""
+    try:
+        return _plain(value, 0, False)
+    except Unstorable as error:
+        error.path = path + error.path
+        raise
+
+
+def _plain(value: Any, depth: int, in_model: bool) -> Any:
+    if isinstance(value, str):
+        text = whole_text(str.__str__(value))
+        return f"{TAG}text:{text}" if text.startswith(TAG) else text
+    if value is None or isinstance(value, bool):
+        return value
+    if isinstance(value, int):
+        if value.bit_length() > _MAX_INTEGER_BITS:
+            raise Unstorable(f"is an integer of more than {_MAX_INTEGER_BITS:,} bits")
+        return int(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else f"{TAG}float:{float(value)}"
+    if isinstance(value, Mapping | list | tuple):
+        return _container(value, depth + 1, in_model)
+    if isinstance(value, bytes | bytearray):
+        return f"{TAG}bytes:{base64.b64encode(value).decode()}"
+    if isinstance(value, date):
+        return f"{TAG}{'datetime' if isinstance(value, datetime) else 'date'}:{value.isoformat()}"
+    if (
+        type(value).__module__ == "numpy"
+        and hasattr(value, "tolist")
+        and type(listed := value.tolist()) is not type(value)
+    ):
+        return _plain(listed, depth, in_model)
+    if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
+        return _plain(value.model_dump(), depth, True)
+    if in_model:
+        from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+        try:
+            return _plain(to_jsonable_python(value), depth, False)
+        except PydanticSerializationError:
+            pass
+    raise Unstorable(f"is a {type(value).__qualname__}, which has no JSON form")
+
+
+def _container(value: Mapping[Any, Any] | list[Any] | tuple[Any, ...], depth: int, in_model: bool) -> Any:
+    if depth > MAX_DEPTH:
+        raise Unstorable(f"nests deeper than {MAX_DEPTH} levels, or contains itself")
+    is_object = isinstance(value, Mapping)
+    plain = {}
+    for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        try:
+            if is_object and not isinstance(name, str):
+                raise Unstorable(f"has a {type(name).__qualname__} for a name, where JSON needs a string")
+            plain[whole_text(str.__str__(name)) if is_object else name] = _plain(item, depth, in_model)
+        except Unstorable as error:
+            error.path = f"[{name!r}]{error.path}"
+            raise
+    return plain if is_object else list(plain.values())
+
+
+def from_plain(value: Any) -> Any:
+    """A copy, with tagged strings turned into what they stand for. One that is malformed stays a string."""
+    if isinstance(value, dict):
+        return {name: from_plain(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [from_plain(item) for item in value]
+    if isinstance(value, str) and value.startswith(TAG):
+        kind, _, text = value.removeprefix(TAG).partition(":")
+        try:
+            return _READERS[kind](text)
+        except (KeyError, ValueError):
+            return value
+    return value
+
+
+def from_stored(data: bytes) -> Any:
+    value = msgspec.json.decode(data)
+    return from_plain(value) if TAG.encode() in data else value

@@ -1,0 +1,38 @@
+"""What a shard decided about a record."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from unpoison.core.action import Action
+from unpoison.core.routing import Place
+
+
+class Verdict(Struct, frozen=True, omit_defaults=True):
+    """`barrier` marks a round's own record, which is no action."""
+
+    status: Literal["applied", "refused", "duplicate", "barrier"]
+    reason: Literal["invalid", "misrouted", "tainted"] | None = None
+    detail: str = ""
+    misfits: tuple[str, ...] = ()
+    first: "Verdict | None" = None
+
+    def explain(self) -> str:
+        return f"{self.reason}: {self.detail}"
+
+
+APPLIED = Verdict("applied")
+BARRIER = Verdict("barrier")
+
+
+class Entry(Struct, gc=False):
+    """The first copy of an action, at its place in the log. A refused one has only its id and links."""
+
+    shard: int
+    offset: int
+    action: Action
+    accepted: bool
+
+    @property
+    def place(self) -> Place:
+        return self.shard, self.offset
