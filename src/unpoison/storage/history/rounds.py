@@ -1,0 +1,48 @@
+"""Claims and outcomes in the object store. Each is written once, so the first writer decides."""
+
+from unpoison.core.ledger import Ledger
+from unpoison.core.rounds import Claim, Outcome
+from unpoison.storage import sealed
+from unpoison.storage.store import Store
+
+BARRIER_SECONDS = 5.0
+"""How long a claimed round may stay undecided before anyone who waits for it aborts it."""
+
+
+class Rounds:
+    """One service's knowledge of the rounds. Not to be shared between threads."""
+
+    def __init__(self, store: Store) -> None:
+        self._objects, self._clock = store.objects, store.clock
+        self.ledger = Ledger(store.layout)
+        self._claim: Claim | None = None
+
+    def refresh(self, until: int | None = None) -> Ledger:
+        """Read the outcomes that are new, or only as far as a round."""
+        ledger = self.ledger
+        while until is None or ledger.decided < until:
+            outcome = sealed.load(self._objects, f"outcomes/{ledger.decided + 1:010d}", Outcome)
+            if outcome is None:
+                break
+            ledger.add(outcome)
+        return ledger
+
+    def claimed(self, round: int) -> Claim | None:
+        if self._claim is None or self._claim.round != round:
+            self._claim = sealed.load(self._objects, f"claims/{round:010d}", Claim) if 0 < round < 10**10 else None
+        return self._claim
+
+    def claim(self) -> Claim | None:
+        """Claim the round after the last one known to be decided, unless another replayer has."""
+        mine = Claim(round=self.ledger.decided + 1, secret=self._clock.secret())
+        return mine if sealed.decide(self._objects, f"claims/{mine.round:010d}", mine) == mine else None
+
+    def decide(self, outcome: Outcome) -> Outcome:
+        """Try to write a round's outcome, and return the one that won."""
+        winner = sealed.decide(self._objects, f"outcomes/{outcome.round:010d}", outcome)
+        if winner.round == self.ledger.decided + 1:
+            self.ledger.add(winner)
+        return winner
+
+    def abort(self, round: int) -> Outcome:
+        return self.decide(Outcome(round=round, kind="aborted", time=self._clock.now()))

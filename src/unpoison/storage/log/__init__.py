@@ -1,0 +1,71 @@
+"""The log: ordered, durable topics. Only `actions` has more than one shard."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from unpoison.core.routing import Cut, Layout
+
+Topic = Literal["actions", "admin", "events", "findings"]
+TOPICS: tuple[Topic, ...] = ("actions", "admin", "events", "findings")
+
+Record = tuple[int, bytes]
+"""An offset and a value. A null value reads as empty."""
+Outgoing = tuple[int, str | None, bytes]
+"""A shard, a key and a value."""
+
+
+class Fetched(Struct):
+    """The next records of one shard. Offsets may have holes, so `position` says how far they reach."""
+
+    shard: int
+    records: list[Record]
+    position: int
+    trimmed: bool = False
+    """The log no longer has the offset asked for. The shard is dropped until the next `seek`."""
+
+
+class Reader(Protocol):
+    def seek(self, shard: int, position: int) -> None: ...
+
+    def drop(self, shard: int) -> None: ...
+
+    def poll(self, timeout_seconds: float, limit: int) -> list[Fetched]:
+        """Return as soon as there is anything."""
+
+    def close(self) -> None: ...
+
+
+class Group(Protocol):
+    """Membership among the processes that share a topic's shards."""
+
+    def shards(self) -> frozenset[int] | None:
+        """The shards that this member owns, or None while it is joining. Call it often."""
+
+    def committed(self, shard: int) -> int: ...
+
+    def commit(self, positions: Mapping[int, int]) -> None:
+        """Best effort: after a crash the positions may be older."""
+
+    def close(self) -> None: ...
+
+
+class Log(Protocol):
+    layout: Layout
+
+    def append(self, topic: Topic, records: Sequence[Outgoing]) -> list[int]:
+        """Return the offsets once every record is durable."""
+
+    def starts(self, topic: Topic) -> Cut: ...
+
+    def ends(self, topic: Topic) -> Cut: ...
+
+    def reader(self, topic: Topic) -> Reader: ...
+
+    def group(self, service: str, topic: Topic) -> Group: ...
+
+    def check(self) -> None:
+        """Raise `UnpoisonError` if the log was changed in a way that would lose or misplace history."""
+
+    def close(self) -> None: ...

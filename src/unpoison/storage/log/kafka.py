@@ -1,0 +1,136 @@
+"""The log on Kafka."""
+
+import logging
+import threading
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from unpoison.core.errors import Refused, Unavailable, UnpoisonError
+from unpoison.core.routing import Cut, Layout
+from unpoison.storage.log import Outgoing, Topic
+from unpoison.storage.log.kafka_consumers import KafkaGroup, KafkaReader
+from unpoison.storage.log.kafka_topics import Topics, reaching
+
+_DELIVERY_SECONDS = 20
+_DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
+_client_log = logging.getLogger("unpoison.librdkafka")
+_client_log.addHandler(logging.NullHandler())
+
+
+class _Deliveries:
+    def __init__(self, count: int) -> None:
+        self.offsets = [0] * count
+        self.error: KafkaError | None = None
+        self.done = threading.Event()
+        self._waiting = count
+
+    def report(self, index: int, error: KafkaError | None, message: Message) -> None:
+        self.error = self.error or error
+        self.offsets[index] = message.offset() or 0
+        self._waiting -= 1
+        if not self._waiting:
+            self.done.set()
+
+
+class KafkaLog:
+    def __init__(self, servers: str, name: str, *, create_shards: int | None, access: Mapping[str, str]) -> None:
+        """Services give `create_shards`, and make the topics that are missing. `access` is librdkafka's TLS and SASL."""
+        self._servers, self._name = servers, name
+        self._config: dict[str, Any] = {
+            "bootstrap.servers": servers,
+            "logger": _client_log,
+            "reconnect.backoff.max.ms": 1000,
+            "socket.nagle.disable": True,
+            **access,
+        }
+        with reaching(servers):
+            self._topics = Topics(self._config, name)
+        if create_shards is not None:
+            self._topics.create_missing(create_shards)
+        self.layout = Layout(*self._topics.describe())
+        self._producer: Producer | None = None
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._reporter = threading.Thread(target=self._report, name="unpoison-deliveries", daemon=True)
+
+    def _producing(self) -> Producer:
+        with self._lock:
+            if self._producer is None:
+                self._producer = Producer(
+                    self._config
+                    | {
+                        "enable.idempotence": True,
+                        "linger.ms": 0,
+                        "compression.type": "lz4",
+                        "message.timeout.ms": _DELIVERY_SECONDS * 1000,
+                    }
+                )
+                if not self._reporter.is_alive():
+                    self._reporter.start()
+            return self._producer
+
+    def _report(self) -> None:
+        while not self._closed.is_set():
+            producer = self._producing()
+            try:
+                producer.poll(0.05)
+            except (KafkaException, SystemError):
+                # A fatal error, such as a broker that lost the producer's sequence, needs a new producer.
+                with self._lock:
+                    self._producer = None
+
+    def append(self, topic: Topic, records: Sequence[Outgoing]) -> list[int]:
+        if not records:
+            return []
+        producer, name = self._producing(), self._topics.name(topic)
+        deliveries = _Deliveries(len(records))
+        try:
+            for index, (shard, key, value) in enumerate(records):
+                producer.produce(name, value, key, shard, on_delivery=partial(deliveries.report, index))
+        except BufferError:
+            raise Unavailable(
+                f"too many records are waiting for Kafka at {self._servers}. Publish less at once."
+            ) from None
+        except KafkaException as failure:
+            raise self._failure(name, failure.args[0]) from None
+        if not deliveries.done.wait(_DELIVERY_SECONDS + 5):
+            raise self._failure(name, KafkaError(KafkaError._MSG_TIMED_OUT))
+        if deliveries.error:
+            raise self._failure(name, deliveries.error)
+        return deliveries.offsets
+
+    def _failure(self, topic: str, error: KafkaError) -> UnpoisonError:
+        if error.code() in _DENIED:
+            return Refused(f"Kafka does not let these credentials write to {topic}.")
+        if error.code() == KafkaError.MSG_SIZE_TOO_LARGE:
+            return Refused(f"the record is too large for the topic {topic}.")
+        return Unavailable(
+            f"Kafka at {self._servers} did not acknowledge a write to {topic} ({error.str()}). "
+            "It may still have arrived; sending the same id again is safe."
+        )
+
+    def starts(self, topic: Topic) -> Cut:
+        return self._topics.offsets(topic, self.layout.shards if topic == "actions" else 1, latest=False)
+
+    def ends(self, topic: Topic) -> Cut:
+        return self._topics.offsets(topic, self.layout.shards if topic == "actions" else 1, latest=True)
+
+    def reader(self, topic: Topic) -> KafkaReader:
+        return KafkaReader(self._config, self._topics.name(topic), f"{self._name}.reader")
+
+    def group(self, service: str, topic: Topic) -> KafkaGroup:
+        return KafkaGroup(self._config, self._topics.name(topic), f"{self._name}.{service}")
+
+    def check(self) -> None:
+        self._topics.refuse_compaction()
+        if (found := self._topics.describe()) != (self.layout.log, self.layout.shards):
+            raise self.layout.changed(*found)
+
+    def close(self) -> None:
+        self._closed.set()
+        if self._reporter.is_alive():
+            self._reporter.join()
+        self._producer = None

@@ -1,0 +1,113 @@
+"""Creating and checking the Kafka topics."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, ResourceType
+from confluent_kafka.cimpl import NewTopic
+
+from unpoison.core.errors import Unavailable, UnpoisonError
+from unpoison.core.routing import Cut
+from unpoison.storage.log import TOPICS, Topic
+
+REQUEST_SECONDS = 6
+_WEEK_MS = 7 * 24 * 3600 * 1000
+
+
+@contextmanager
+def reaching(servers: str) -> Iterator[None]:
+    """Turn the client's errors into one that names the server."""
+    try:
+        yield
+    except KafkaException as error:
+        cause = error.args[0]
+        reason = cause.str() if isinstance(cause, KafkaError) else str(cause)
+        raise Unavailable(
+            f"Kafka at {servers} did not serve the request ({reason}). Check that it runs, and UNPOISON_KAFKA."
+        ) from error
+
+
+class Topics:
+    def __init__(self, config: dict[str, Any], name: str) -> None:
+        self._servers = config["bootstrap.servers"]
+        self._admin = AdminClient(config)
+        self._name = name
+
+    def name(self, topic: Topic) -> str:
+        return f"{self._name}.{topic}"
+
+    def create_missing(self, shards: int) -> None:
+        with reaching(self._servers):
+            cluster = self._admin.list_topics(timeout=REQUEST_SECONDS)
+            copies = min(3, len(cluster.brokers))
+            missing = [
+                NewTopic(
+                    self.name(topic),
+                    shards if topic == "actions" else 1,
+                    copies,
+                    config={
+                        "cleanup.policy": "delete",
+                        "min.insync.replicas": "2" if copies == 3 else "1",
+                        "unclean.leader.election.enable": "false",
+                        "retention.ms": "-1" if topic == "findings" else str(_WEEK_MS),
+                        "retention.bytes": "-1",
+                    },
+                )
+                # Clients wait for `actions`, so it comes last.
+                for topic in reversed(TOPICS)
+                if self.name(topic) not in cluster.topics
+            ]
+            for created in self._admin.create_topics(missing, request_timeout=30).values() if missing else ():
+                try:
+                    created.result()
+                except KafkaException as error:
+                    if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:
+                        raise
+
+    def describe(self) -> tuple[str, int]:
+        """The identity and the shard count of the actions topic. A service that is starting has time to make it."""
+        name = self.name("actions")
+        deadline = time.monotonic() + REQUEST_SECONDS
+        with reaching(self._servers):
+            while True:
+                try:
+                    asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=REQUEST_SECONDS)
+                    found = asked[name].result()
+                    return hashlib.sha256(str(found.topic_id).encode()).hexdigest()[:12], len(found.partitions)
+                except KafkaException as error:
+                    if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                        raise
+                if time.monotonic() > deadline:
+                    raise Unavailable(
+                        f"Kafka at {self._servers} has no topic {name}. "
+                        "Start a service (`unpoison serve journal`), which creates it, or check UNPOISON_NAME."
+                    )
+                time.sleep(0.05)
+
+    def setting(self, key: str) -> str:
+        resource = ConfigResource(ResourceType.TOPIC, self.name("actions"))
+        with reaching(self._servers):
+            described = self._admin.describe_configs([resource], request_timeout=REQUEST_SECONDS)
+            return str(described[resource].result()[key].value)
+
+    def refuse_compaction(self) -> None:
+        if "compact" in self.setting("cleanup.policy"):
+            raise UnpoisonError(
+                f"the topic {self.name('actions')} is set to compaction, which would keep only each partition's last "
+                "action and lose the history. Set its cleanup.policy to delete."
+            )
+
+    def offsets(self, topic: Topic, shards: int, *, latest: bool) -> Cut:
+        spec = OffsetSpec.latest() if latest else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+        wanted = [TopicPartition(self.name(topic), shard) for shard in range(shards)]
+        with reaching(self._servers):
+            found = self._admin.list_offsets(
+                dict.fromkeys(wanted, spec),
+                isolation_level=IsolationLevel.READ_COMMITTED,
+                request_timeout=REQUEST_SECONDS,
+            )
+            return tuple(found[shard].result().offset for shard in wanted)

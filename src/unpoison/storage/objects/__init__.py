@@ -1,0 +1,15 @@
+"""The object store: named bytes that are written once."""
+
+from typing import Protocol
+
+
+class Objects(Protocol):
+    def put_once(self, name: str, data: bytes) -> bool:
+        """Write unless the name is taken. Returns whether it now holds these bytes."""
+
+    def get(self, name: str) -> bytes | None: ...
+
+    def names(self, folder: str, after: str = "") -> list[str]:
+        """The sorted names directly in `folder`, without it, that come after `after`."""
+
+    def delete(self, name: str) -> None: ...

@@ -1,0 +1,152 @@
+"""A round before it is decided: its set and its repair, at a cut that moves with the log."""
+
+from collections.abc import Collection, Iterable, Iterator
+
+from unpoison.core.commands import Target
+from unpoison.core.dependence import Closure
+from unpoison.core.errors import Refused, Unavailable
+from unpoison.core.ledger import Ledger, Recovery
+from unpoison.core.plans import Plan, Removal, Strategy
+from unpoison.core.rounds import Member, first_differences
+from unpoison.core.routing import Cut, Place, Slot
+from unpoison.core.verdicts import Entry
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.planning.repair import Repair
+from unpoison.storage.progress import Progress
+from unpoison.storage.store import Store
+
+_STRIDE_RECORDS = 2000
+
+
+def current_cut(store: Store, rounds: Rounds, *, whole_log: bool = True) -> Cut:
+    """Where the view stands, once it has applied every committed round and, if asked, all that is in the log."""
+    if whole_log:
+        store.catch_up()
+    heads = store.view.heads()
+    ledger = rounds.refresh()
+    if last := ledger.outcomes.get(ledger.round):
+        behind = [shard for shard, head in enumerate(heads) if head is None or head.round < last.round]
+        for shard in behind:
+            store.wait_for(shard, last.barriers[shard] + 1)
+        if behind:
+            return current_cut(store, rounds, whole_log=False)
+    if any(head is None or head.position < head.ready_at for head in heads):
+        raise Unavailable("the view is being rebuilt. Try again shortly.")
+    return tuple(head.position for head in heads if head)
+
+
+def strides(start: Cut, end: Cut) -> Iterator[tuple[Cut, Cut]]:
+    """The way from one cut to another, in steps that fit in memory."""
+    if any(there < here for here, there in zip(start, end, strict=True)):
+        raise Unavailable("the view has fallen back and is being rebuilt. Try again shortly.")
+    while start != end:
+        step = tuple(min(here + _STRIDE_RECORDS, there) for here, there in zip(start, end, strict=True))
+        yield start, step
+        start = step
+
+
+def standing(ledger: Ledger, recovery: str) -> Recovery:
+    found = ledger.recoveries.get(recovery)
+    if found is None:
+        raise Refused(f"there is no recovery {recovery!r}; nothing was changed. `unpoison history` lists them.")
+    if found.undo:
+        raise Refused(f"the recovery {recovery!r} is undone already; nothing was changed.")
+    return found
+
+
+class Draft:
+    def __init__(
+        self, store: Store, ledger: Ledger, cut: Cut, progress: Progress, *, undoing: str | None = None
+    ) -> None:
+        self.cut = cut
+        self.closure: Closure | None = None
+        self.named: tuple[Place, ...] = ()
+        self.members: list[Member] = []
+        self.warnings: list[str] = []
+        self.repair = Repair(store, ledger, ledger.held(ledger.round, undoing), self.warnings.append, progress)
+        self._store, self._ledger, self._progress, self._undoing = store, ledger, progress, undoing
+        self._lineage = ViewLineage(store)
+        self._stale: set[Slot] = set()
+        if undoing is not None:
+            for before, after in zip(ledger.held(ledger.round), self.repair.held, strict=True):
+                self._stale.update(first_differences(before, after))
+
+    def name(self, places: Iterable[Place], target: Target) -> None:
+        """Start a recovery."""
+        self.closure = Closure(
+            self._lineage, self._ledger, self._store.layout, self.cut, target.reach, ignore=target.ignore
+        )
+        self._progress("finding the set", 0, 0)
+        self.named = tuple(places)
+        self._hold(self.closure.add(self.named), self.cut)
+
+    def extend(self, places: Iterable[Place], recovery: Recovery) -> None:
+        first, ledger = recovery.first, self._ledger
+        self.closure = Closure(
+            self._lineage,
+            ledger,
+            self._store.layout,
+            self.cut,
+            first.reach,
+            ignore=first.ignore,
+            began=first.barriers,
+            known=lambda place: recovery.id in ledger.holders(place),
+        )
+        self._hold(self.closure.add(places), self.cut)
+
+    def _hold(self, entries: Collection[Entry], folded: Cut) -> None:
+        """Hold new members out. The repair has been folded up to `folded`."""
+        for entry in entries:
+            member = Member.of(entry)
+            self.members.append(member)
+            held = self.repair.held[entry.shard]
+            if entry.accepted and entry.offset not in held:
+                held[entry.offset] = member
+                late = entry.offset >= folded[entry.shard]
+                self._stale.update(slot for slot in member.slots() if not (late and slot in self.repair.values))
+
+    @property
+    def stale(self) -> Collection[Slot]:
+        """The keys that have yet to be folded again."""
+        return self._stale
+
+    def rebuild(self, strategy: Strategy) -> None:
+        self.repair.rebuild(self._stale, self.cut, strategy)
+        self._stale = set()
+
+    def advance(self, cut: Cut) -> None:
+        """Extend the set and the repair over what the view has gained."""
+        for start, end in strides(self.cut, cut):
+            self.cut = end
+            gap = self._lineage.between(start, self.cut)
+            if self.closure:
+                self._hold(self.closure.advance(self.cut, gap), start)
+            self.repair.advance(gap)
+        self.rebuild("rollback")
+
+    @property
+    def removed(self) -> int:
+        return sum(member.accepted for member in self.members)
+
+    def plan(self) -> Plan:
+        steps = removals(self.closure) if self.closure else []
+        return Plan(
+            reach=self.closure.reach if self.closure else self._ledger.recoveries[self._undoing or ""].first.reach,
+            removed=[step.id for step in steps],
+            changes=self.repair.changes(self.cut),
+            steps=steps,
+            warnings=list(dict.fromkeys(self.warnings)),
+        )
+
+
+def removals(closure: Closure) -> list[Removal]:
+    steps = []
+    for place, entry in closure.members.items():
+        if entry.accepted:
+            action, cause = entry.action, closure.causes[place]
+            source = closure.members[cause.source].action.id if cause.source else None
+            steps.append(
+                Removal(action.id, action.partition, action.agent, action.name, cause.kind, source, cause.slot)
+            )
+    return steps

@@ -1,0 +1,91 @@
+"""The view: what journals derive from the log. Each shard's part changes atomically, and can be rebuilt."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from unpoison.core.errors import Unavailable
+from unpoison.core.fold import Writes
+from unpoison.core.routing import Cut, Slot
+
+VERSION = 1
+"""Part of every view's name. A release with another layout starts an empty view, which the journals fill."""
+
+Range = tuple[str, str, int]
+"""Index lines from the first string up to, but without, the second; and how many. A negative count reads from the end."""
+Values = Mapping[Slot, bytes | None]
+
+
+class Head(Struct, frozen=True):
+    position: int
+    round: int
+    """The last round applied."""
+    ready_at: int
+    """Below this position the view is being rebuilt, and is not to be taken for the truth."""
+
+
+class Batch(Struct, kw_only=True):
+    start: int | None
+    """The position that the view must have, or None if it must be empty."""
+    head: Head
+    writes: Writes | None = None
+    fields: dict[str, str] = {}
+    pages: dict[str, bytes] = {}
+    """Bytes to add to the end of a field."""
+    index: list[str] = []
+    stage: tuple[str, int] | None = None
+    """Staged values to take over, and the count of writes that the stage must have had."""
+
+
+class View(Protocol):
+    def heads(self) -> list[Head | None]:
+        """Every shard's head, at one moment."""
+
+    def values(
+        self, shard: int, slots: Sequence[Slot], *, shallow: bool = False
+    ) -> tuple[Head | None, list[bytes | None]]:
+        """JSON values at one moment. With `shallow`, a list may come as `[]`."""
+
+    def scan(
+        self, shard: int, within: Slot | None, after: Slot | None = None, limit: int | None = None
+    ) -> tuple[Head | None, Values]:
+        """The keys under a partition and prefix, or all, at one moment. Keys that map to None are absent."""
+
+    def fields(self, names: Mapping[int, Sequence[str]], cut: Cut) -> dict[int, list[bytes | None]]:
+        """Raises `Unavailable` if a shard is not yet, or no longer, at `cut`. So does `ranges`."""
+
+    def ranges(self, ranges: Mapping[int, Sequence[Range]], cut: Cut) -> dict[int, list[list[str]]]: ...
+
+    def commit(self, shard: int, batch: Batch) -> Literal["done", "moved", "unstaged"]:
+        """Write all of the batch, or nothing: `moved` if the position differs, `unstaged` if the stage does."""
+
+    def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
+        """Add to a stage that has had `writes` writes. A stage that missed one is never taken over."""
+
+    def settle(self, shard: int) -> None:
+        """Finish, without holding anyone up, the housekeeping that taking over a stage left."""
+
+    def wait(self, shard: int, position: int, timeout_seconds: float) -> bool:
+        """Whether the shard reached `position` in time."""
+
+    def post(self, name: str, value: bytes | None) -> None:
+        """Pin a note on the board, or take it off. Notes are hints between services, and may be lost."""
+
+    def posted(self, name: str) -> bytes | None: ...
+
+    def close(self) -> None: ...
+
+
+def slot_name(slot: Slot) -> str:
+    return f"{len(slot[0])}:{slot[0]}:{slot[1]}"
+
+
+def named_slot(name: bytes) -> Slot:
+    length, _, rest = name.decode().partition(":")
+    return rest[: int(length)], rest[int(length) + 1 :]
+
+
+def require(shard: int, position: int | None, cut: Cut) -> None:
+    if (position or 0) < cut[shard]:
+        raise Unavailable(f"the view of shard {shard} has fallen back and is being rebuilt. Try again shortly.")

@@ -1,0 +1,164 @@
+"""The view in Redis."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from unpoison.core.errors import Unavailable, UnpoisonError
+from unpoison.core.routing import Cut, Layout, Slot
+from unpoison.storage.view import VERSION, Batch, Head, Range, Values, named_slot, require, slot_name
+from unpoison.storage.view import redis_scripts as scripts
+
+T = TypeVar("T")
+
+_CALL_ITEMS = 1000
+_DIGESTS = {script: hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest() for script in scripts.ALL}
+_pack = msgspec.msgpack.encode
+_unpack_lines = msgspec.msgpack.Decoder(list[list[str]]).decode
+
+
+def _head(fields: Sequence[bytes | None]) -> Head | None:
+    return None if fields[0] is None else Head(*(int(field or 0) for field in fields))
+
+
+class RedisView:
+    def __init__(self, url: str, name: str, layout: Layout) -> None:
+        try:
+            parts = urlsplit(url)
+            self._address = parts.netloc.rpartition("@")[2] or parts.path
+            self._redis: Any = redis.Redis.from_url(
+                url, protocol=2, socket_connect_timeout=3, socket_timeout=10, retry=Retry(NoBackoff(), 1)
+            )
+        except ValueError:
+            raise UnpoisonError("UNPOISON_REDIS is not a URL such as redis://host:6379/0.") from None
+        # With the log's identity in the name, a view can never be taken for that of another log.
+        root = f"{name}:{layout.log}:v{VERSION}:"
+        self._board = root + "board"
+        self._stems = [f"{root}{{{shard}}}:" for shard in range(layout.shards)]
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            yield
+        except redis.RedisError as error:
+            raise Unavailable(
+                f"Redis at {self._address} did not serve the request ({error}). Check that it runs, and UNPOISON_REDIS."
+            ) from error
+
+    def _run(self, script: str, shard: int, *arguments: object) -> Any:
+        with self._using():
+            try:
+                return self._redis.evalsha(_DIGESTS[script], 1, self._stems[shard], *arguments)
+            except redis.exceptions.NoScriptError:
+                return self._redis.eval(script, 1, self._stems[shard], *arguments)
+
+    def _gather(
+        self, script: str, asked: Mapping[int, Sequence[object]], cut: Cut, decode: Callable[[Any], list[T]]
+    ) -> dict[int, list[T]]:
+        """Ask many shards in one round trip, in calls short enough not to hold up other clients."""
+        calls = [
+            (shard, _pack(items[first : first + _CALL_ITEMS]))
+            for shard, items in asked.items()
+            for first in range(0, len(items), _CALL_ITEMS)
+        ]
+        replies = None
+        if len(calls) > 1:
+            with self._using():
+                pipeline = self._redis.pipeline(transaction=False)
+                for shard, packed in calls:
+                    pipeline.evalsha(_DIGESTS[script], 1, self._stems[shard], packed)
+                try:
+                    replies = pipeline.execute()
+                except redis.exceptions.NoScriptError:
+                    replies = None
+        if replies is None:
+            replies = [self._run(script, *call) for call in calls]
+        found: dict[int, list[T]] = {shard: [] for shard in asked}
+        for (shard, _), (position, items) in zip(calls, replies, strict=True):
+            require(shard, position and int(position), cut)
+            found[shard] += decode(items)
+        return found
+
+    def heads(self) -> list[Head | None]:
+        with self._using():
+            pipeline = self._redis.pipeline(transaction=True)
+            for stem in self._stems:
+                pipeline.hmget(stem + "head", ["position", "round", "ready_at"])
+            return [_head(fields) for fields in pipeline.execute()]
+
+    def values(
+        self, shard: int, slots: Sequence[Slot], *, shallow: bool = False
+    ) -> tuple[Head | None, list[bytes | None]]:
+        head, values = self._run(scripts.VALUES, shard, int(shallow), *map(slot_name, slots))
+        return _head(head), values
+
+    def scan(
+        self, shard: int, within: Slot | None, after: Slot | None = None, limit: int | None = None
+    ) -> tuple[Head | None, Values]:
+        prefix = slot_name(within).encode() if within else b""
+        first = b"(" + slot_name(after).encode() if after else b"[" + prefix
+        head, names, values = self._run(scripts.SCAN, shard, first, b"(" + prefix + b"\xff", limit or -1)
+        return _head(head), dict(zip(map(named_slot, names), values, strict=True))
+
+    def fields(self, names: Mapping[int, Sequence[str]], cut: Cut) -> dict[int, list[bytes | None]]:
+        return self._gather(scripts.FIELDS, names, cut, list)
+
+    def ranges(self, ranges: Mapping[int, Sequence[Range]], cut: Cut) -> dict[int, list[list[str]]]:
+        return self._gather(scripts.RANGES, ranges, cut, _unpack_lines)
+
+    def commit(self, shard: int, batch: Batch) -> Literal["done", "moved", "unstaged"]:
+        sets: list[str] = []
+        deletes: list[str] = []
+        tails: list[str] = []
+        if batch.writes:
+            for slot, data in batch.writes.values.items():
+                if data is None:
+                    deletes.append(slot_name(slot))
+                else:
+                    sets += slot_name(slot), data.decode()
+            for slot, array in batch.writes.tails.items():
+                tails += slot_name(slot), array[1:-1].decode()
+        head, (stage, stage_writes) = batch.head, batch.stage or ("", 0)
+        start = "" if batch.start is None else batch.start
+        scalars = map(str, (start, head.position, head.round, head.ready_at, stage, stage_writes))
+        fields = [part for field in batch.fields.items() for part in field]
+        pages = [part for page in batch.pages.items() for part in page]
+        result = self._run(scripts.COMMIT, shard, _pack([*scalars, sets, deletes, tails, fields, batch.index]), *pages)
+        return "done" if result == b"done" else "moved" if result == b"moved" else "unstaged"
+
+    def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
+        if writes == 0:
+            self.settle(shard)  # Settling later could drop a name from `keys` that this stage brings back.
+        packed = [part for slot, data in values.items() for part in (slot_name(slot), (data or b"").decode())]
+        self._run(scripts.STAGE, shard, name, writes, writes + 1, _pack(packed))
+
+    def settle(self, shard: int) -> None:
+        while self._run(scripts.SETTLE, shard):
+            pass
+
+    def wait(self, shard: int, position: int, timeout_seconds: float) -> bool:
+        block_ms = min(int(timeout_seconds * 1000), 5000) or None
+        with self._using():
+            return bool(self._redis.xread({self._stems[shard] + "ticks": f"{position}-0"}, count=1, block=block_ms))
+
+    def post(self, name: str, value: bytes | None) -> None:
+        with self._using():
+            if value is None:
+                self._redis.hdel(self._board, name)
+            else:
+                self._redis.hset(self._board, name, value)
+
+    def posted(self, name: str) -> bytes | None:
+        with self._using():
+            value: bytes | None = self._redis.hget(self._board, name)
+        return value
+
+    def close(self) -> None:
+        self._redis.close()

@@ -1,0 +1,180 @@
+"""The embedded view."""
+
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from unpoison.core.fold import join_lists
+from unpoison.core.routing import Cut, Slot
+from unpoison.storage.sqlite import Database
+from unpoison.storage.view import Batch, Head, Range, Values, named_slot, require, slot_name
+
+# Names are blobs, because SQLite's text may not hold U+0000.
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS heads (shard INTEGER PRIMARY KEY, position INTEGER, round INTEGER, ready_at INTEGER);
+CREATE TABLE IF NOT EXISTS state (shard INTEGER, name BLOB, data BLOB, PRIMARY KEY (shard, name)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS tails (shard INTEGER, name BLOB, position INTEGER, data BLOB,
+    PRIMARY KEY (shard, name, position)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS fields (shard INTEGER, name BLOB, data BLOB, PRIMARY KEY (shard, name)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS pages (shard INTEGER, name BLOB, position INTEGER, data BLOB,
+    PRIMARY KEY (shard, name, position));
+CREATE TABLE IF NOT EXISTS lines (shard INTEGER, line BLOB, PRIMARY KEY (shard, line)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS stages (shard INTEGER PRIMARY KEY, stage TEXT, writes INTEGER);
+CREATE TABLE IF NOT EXISTS staged (shard INTEGER, name BLOB, data BLOB, PRIMARY KEY (shard, name)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS board (name TEXT PRIMARY KEY, data BLOB);
+"""
+
+
+def _head(db: sqlite3.Connection, shard: int) -> Head | None:
+    row = db.execute("SELECT position, round, ready_at FROM heads WHERE shard = ?", (shard,)).fetchone()
+    return Head(*row) if row else None
+
+
+def _whole(db: sqlite3.Connection, shard: int, name: bytes, data: bytes) -> bytes:
+    if data[:1] != b"[":
+        return data
+    tails = db.execute("SELECT data FROM tails WHERE shard = ? AND name = ? ORDER BY position", (shard, name))
+    return join_lists([data, *(tail for (tail,) in tails)])
+
+
+def _replace(db: sqlite3.Connection, shard: int, values: list[tuple[bytes, bytes | None]]) -> None:
+    db.executemany("DELETE FROM tails WHERE shard = ? AND name = ?", [(shard, name) for name, _ in values])
+    db.executemany("REPLACE INTO state VALUES (?, ?, ?)", [(shard, name, data) for name, data in values if data])
+    db.executemany(
+        "DELETE FROM state WHERE shard = ? AND name = ?", [(shard, name) for name, data in values if not data]
+    )
+
+
+class SqliteView:
+    def __init__(self, path: Path, shards: int) -> None:
+        # A power cut may take the view back in time, which the journal mends from the log.
+        self._db = Database(path, _SCHEMA, "NORMAL")
+        self._shards = shards
+
+    def heads(self) -> list[Head | None]:
+        with self._db.transaction() as db:
+            heads = {shard: Head(*rest) for shard, *rest in db.execute("SELECT * FROM heads")}
+        return [heads.get(shard) for shard in range(self._shards)]
+
+    def values(
+        self, shard: int, slots: Sequence[Slot], *, shallow: bool = False
+    ) -> tuple[Head | None, list[bytes | None]]:
+        values: list[bytes | None] = []
+        with self._db.transaction() as db:
+            for slot in slots:
+                name = slot_name(slot).encode()
+                row = db.execute("SELECT data FROM state WHERE shard = ? AND name = ?", (shard, name)).fetchone()
+                values.append(row and (row[0] if shallow else _whole(db, shard, name, row[0])))
+            return _head(db, shard), values
+
+    def scan(
+        self, shard: int, within: Slot | None, after: Slot | None = None, limit: int | None = None
+    ) -> tuple[Head | None, Values]:
+        prefix = slot_name(within).encode() if within else b""
+        first = slot_name(after).encode() + b"\0" if after else prefix
+        query = "SELECT name, data FROM state WHERE shard = ? AND name >= ? AND name < ? ORDER BY name LIMIT ?"
+        with self._db.transaction() as db:
+            rows = db.execute(query, (shard, first, prefix + b"\xff", limit or -1)).fetchall()
+            return _head(db, shard), {named_slot(name): _whole(db, shard, name, data) for name, data in rows}
+
+    def fields(self, names: Mapping[int, Sequence[str]], cut: Cut) -> dict[int, list[bytes | None]]:
+        query = """SELECT data, 0 FROM fields WHERE shard = ?1 AND name = ?2
+            UNION ALL SELECT data, position FROM pages WHERE shard = ?1 AND name = ?2 ORDER BY 2"""
+        with self._db.transaction() as db:
+            self._require(db, names, cut)
+            return {
+                shard: [
+                    b"".join([row[0] for row in db.execute(query, (shard, name.encode()))]) or None for name in wanted
+                ]
+                for shard, wanted in names.items()
+            }
+
+    def ranges(self, ranges: Mapping[int, Sequence[Range]], cut: Cut) -> dict[int, list[list[str]]]:
+        query = "SELECT line FROM lines WHERE shard = ? AND line >= ? AND line < ? ORDER BY line {} LIMIT ?"
+        up, down = query.format("ASC"), query.format("DESC")
+        with self._db.transaction() as db:
+            self._require(db, ranges, cut)
+            return {
+                shard: [
+                    [
+                        row[0].decode()
+                        for row in db.execute(
+                            up if count > 0 else down, (shard, first.encode(), end.encode(), abs(count))
+                        )
+                    ]
+                    for first, end, count in wanted
+                ]
+                for shard, wanted in ranges.items()
+            }
+
+    @staticmethod
+    def _require(db: sqlite3.Connection, shards: Mapping[int, object], cut: Cut) -> None:
+        positions = dict(db.execute("SELECT shard, position FROM heads"))
+        for shard in shards:
+            require(shard, positions.get(shard), cut)
+
+    def commit(self, shard: int, batch: Batch) -> Literal["done", "moved", "unstaged"]:
+        with self._db.transaction(write=True) as db:
+            stored, head = _head(db, shard), batch.head
+            if (stored.position if stored else None) != batch.start:
+                return "moved"
+            if batch.stage:
+                if db.execute("SELECT stage, writes FROM stages WHERE shard = ?", (shard,)).fetchone() != batch.stage:
+                    return "unstaged"
+                _replace(db, shard, db.execute("SELECT name, data FROM staged WHERE shard = ?", (shard,)).fetchall())
+                db.execute("DELETE FROM stages WHERE shard = ?", (shard,))
+            if writes := batch.writes:
+                _replace(db, shard, [(slot_name(slot).encode(), data) for slot, data in writes.values.items()])
+                tails = [(shard, slot_name(slot).encode(), head.position, data) for slot, data in writes.tails.items()]
+                db.executemany("INSERT INTO tails VALUES (?, ?, ?, ?)", tails)
+            fields = [(shard, name.encode(), text.encode()) for name, text in batch.fields.items()]
+            db.executemany("REPLACE INTO fields VALUES (?, ?, ?)", fields)
+            pages = [(shard, name.encode(), head.position, data) for name, data in batch.pages.items()]
+            db.executemany("INSERT INTO pages VALUES (?, ?, ?, ?)", pages)
+            db.executemany(
+                "INSERT OR IGNORE INTO lines VALUES (?, ?)", [(shard, line.encode()) for line in batch.index]
+            )
+            db.execute("REPLACE INTO heads VALUES (?, ?, ?, ?)", (shard, head.position, head.round, head.ready_at))
+        return "done"
+
+    def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
+        with self._db.transaction(write=True) as db:
+            if writes == 0:
+                db.execute("DELETE FROM staged WHERE shard = ?", (shard,))
+            elif db.execute("SELECT stage, writes FROM stages WHERE shard = ?", (shard,)).fetchone() != (name, writes):
+                return
+            rows = [(shard, slot_name(slot).encode(), data) for slot, data in values.items()]
+            db.executemany("REPLACE INTO staged VALUES (?, ?, ?)", rows)
+            db.execute("REPLACE INTO stages VALUES (?, ?, ?)", (shard, name, writes + 1))
+
+    def settle(self, shard: int) -> None:
+        with self._db.transaction(write=True) as db:
+            db.execute("DELETE FROM staged WHERE shard = ? AND shard NOT IN (SELECT shard FROM stages)", (shard,))
+
+    def wait(self, shard: int, position: int, timeout_seconds: float) -> bool:
+        deadline = time.monotonic() + timeout_seconds
+        while True:
+            with self._db.transaction() as db:
+                head = _head(db, shard)
+            if head and head.position >= position:
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(0.002)
+
+    def post(self, name: str, value: bytes | None) -> None:
+        with self._db.transaction(write=True) as db:
+            if value is None:
+                db.execute("DELETE FROM board WHERE name = ?", (name,))
+            else:
+                db.execute("REPLACE INTO board VALUES (?, ?)", (name, value))
+
+    def posted(self, name: str) -> bytes | None:
+        with self._db.transaction() as db:
+            row = db.execute("SELECT data FROM board WHERE name = ?", (name,)).fetchone()
+        return bytes(row[0]) if row else None
+
+    def close(self) -> None:
+        self._db.close()
