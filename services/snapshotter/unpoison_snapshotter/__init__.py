@@ -1,1 +1,5 @@
 """The snapshotter: archives the log and writes snapshots."""
+
+from unpoison_snapshotter.snapshotter import Snapshotter
+
+__all__ = ["Snapshotter"]

@@ -1,0 +1,127 @@
+"""Gives each record of a batch its verdict, and folds the accepted ones."""
+
+from collections.abc import Sequence
+
+import msgspec
+import zstandard
+
+from unpoison.core import fold
+from unpoison.core.action import Action
+from unpoison.core.decoding import Invalid, decode, salvage
+from unpoison.core.ledger import Carriers
+from unpoison.core.routing import Slot
+from unpoison.core.verdicts import APPLIED, Verdict
+from unpoison.storage import blobs
+from unpoison.storage.history import index
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.store import Store
+from unpoison.storage.view import Batch, Head, require
+
+Parsed = tuple[int, bytes, Action | None, Verdict | None]
+"""An offset, the record, its action or what is left of it, and a verdict if the record alone decides one."""
+
+_MISFITS_KEPT = 20
+
+
+def parse(store: Store, shard: int, offset: int, record: bytes) -> Parsed:
+    layout, data = store.layout, record
+    try:
+        action = decode(record, layout)
+        if (pointer := action).blob is not None:
+            action = decode(data := blobs.admit(store.objects, pointer.blob), layout)
+            if (action.id, action.partition, action.blob) != (pointer.id, pointer.partition, None):
+                data = record
+                raise Invalid(f"its blob {pointer.blob} holds another action")
+    except Invalid as error:
+        return offset, record, salvage(data, layout), Verdict("refused", "invalid", str(error))
+    if (home := layout.shard_of(action.partition)) != shard:
+        detail = (
+            f"partition {action.partition!r} belongs on shard {home}, and was sent to shard {shard}. Key each record "
+            "by its partition, and route as Java does (librdkafka: partitioner=murmur2_random)"
+        )
+        return offset, record, action, Verdict("refused", "misrouted", detail)
+    return offset, record, action, None
+
+
+class Folding:
+    """Turns parsed records into the batch that takes a shard's view past them."""
+
+    def __init__(
+        self, store: Store, shard: int, head: Head, carriers: Carriers, compressor: zstandard.ZstdCompressor
+    ) -> None:
+        self.verdicts: dict[int, Verdict] = {}
+        self._store, self._shard, self._head, self._carriers = store, shard, head, carriers
+        self._indexer = index.Indexer(compressor)
+
+    def batch(self, records: Sequence[Parsed], position: int) -> Batch:
+        head, indexer = self._head, self._indexer
+        accepted, duplicates = self._judge(records)
+        writes = self._fold(accepted)
+        self._answer_duplicates(duplicates)
+        for offset, verdict in self.verdicts.items():
+            indexer.verdict(offset, verdict)
+        return Batch(
+            start=head.position,
+            head=Head(position, head.round, head.ready_at),
+            writes=writes,
+            fields=indexer.fields,
+            pages=indexer.pages(),
+            index=indexer.lines,
+        )
+
+    def _judge(self, records: Sequence[Parsed]) -> tuple[list[tuple[int, Action]], dict[int, int]]:
+        store, shard, round = self._store, self._shard, self._head.round
+        ids = [action.id for _, _, action, _ in records if action]
+        stored = store.view.fields({shard: ["i" + identity for identity in ids]}, store.at(shard, self._head.position))
+        seen = {identity: index.copies(field) for identity, field in zip(ids, stored[shard], strict=True) if field}
+        accepted: list[tuple[int, Action]] = []
+        duplicates: dict[int, int] = {}
+        for offset, record, action, verdict in records:
+            if action is not None:
+                copies = seen.setdefault(action.id, [])
+                if copies and (first := dict(copies).get(action.partition)) is not None:
+                    duplicates[offset] = first
+                    continue
+                copies.append((action.partition, offset))
+                if round and (taints := self._carriers.taints(action, round)):
+                    verdict = self._carry(action, taints, verdict)
+                if verdict is None:
+                    accepted.append((offset, action))
+                else:  # A refused action is kept for its links alone.
+                    record = msgspec.json.encode(
+                        msgspec.structs.replace(action, ops=(), input=None, output=None, blob=None)
+                    )
+                self._indexer.action(offset, action, verdict is None, record, copies)
+            if verdict is not None:
+                self.verdicts[offset] = verdict
+        return accepted, duplicates
+
+    def _carry(self, action: Action, taints: dict[str, str], verdict: Verdict | None) -> Verdict:
+        for recovery in taints:
+            self._carriers.add(action.id, recovery)
+            self._indexer.carrier(action.id, recovery)
+        recovery, how = min(taints.items())
+        return verdict or Verdict("refused", "tainted", f"{how}, which the recovery {recovery!r} took out")
+
+    def _fold(self, accepted: list[tuple[int, Action]]) -> fold.Writes:
+        stored: dict[Slot, bytes | None] = {}
+        if slots := fold.needs_value(((action.partition, op.key), op) for _, action in accepted for op in action.ops):
+            head, values = self._store.view.values(self._shard, slots, shallow=True)
+            require(self._shard, head.position if head else None, self._store.at(self._shard, self._head.position))
+            stored = dict(zip(slots, values, strict=True))
+        delta = fold.Delta(stored)
+        state, apply = delta.state, fold.apply
+        for offset, action in accepted:
+            for op in action.ops:
+                if misfit := apply(state, (action.partition, op.key), op):
+                    earlier = self.verdicts.get(offset, APPLIED).misfits
+                    self.verdicts[offset] = Verdict("applied", misfits=(*earlier, misfit)[:_MISFITS_KEPT])
+        return delta.writes()
+
+    def _answer_duplicates(self, duplicates: dict[int, int]) -> None:
+        if duplicates:
+            position = self._head.position
+            older = [first for first in duplicates.values() if first < position]
+            firsts = ViewLineage(self._store).verdicts_at(self._shard, older, position) | self.verdicts
+            for offset, first in duplicates.items():
+                self.verdicts[offset] = Verdict("duplicate", first=firsts.get(first, APPLIED))

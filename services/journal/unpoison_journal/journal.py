@@ -1,0 +1,154 @@
+"""The journal service: owns some shards, and feeds each its records."""
+
+import logging
+
+from unpoison.core.errors import HistoryGap
+from unpoison.storage.history.records import Records
+from unpoison.storage.history.rounds import BARRIER_SECONDS, Rounds
+from unpoison.storage.log import Fetched
+from unpoison.storage.store import Store
+from unpoison.storage.view import Batch, Head
+from unpoison_journal.shard import BATCH_RECORDS, Moved, ShardJournal
+
+_CHECK_SECONDS = 0.25
+_BARRIER_POLL_SECONDS = 0.002
+_BACKLOG_RECORDS = 20_000
+
+logger = logging.getLogger(__name__)
+
+
+class Journal:
+    def __init__(self, store: Store) -> None:
+        self.ready = False
+        self._store, self._rounds = store, Rounds(store)
+        self._group = store.log.group("journal", "actions")
+        self._reader = store.log.reader("actions")
+        self._shards: dict[int, ShardJournal] = {}
+        self._detached: set[int] = set()
+        """Shards that the reader is not following: their backlog is full, or the log has trimmed their position."""
+        self._trimmed: set[int] = set()
+        self._reached: dict[int, int] = {}
+        self._standing_since: dict[int, float] = {}
+        self._checked: float | None = None
+
+    def step(self, wait_seconds: float = 0) -> bool:
+        """Do the work at hand, after waiting for some if there is none. Returns whether a shard moved."""
+        try:
+            self._check_shards()
+            self._fetch(wait_seconds)
+            moved = False
+            for shard, journal in list(self._shards.items()):
+                if journal.has_work:
+                    moved = True
+                    self._advance(shard, journal, resume=False)
+            return self._pass_barriers() or moved
+        except BaseException:
+            # What is in memory may be ahead of the view. It is all derived, so it is dropped and read again.
+            for shard in list(self._shards):
+                self._release(shard)
+            raise
+
+    def _advance(self, shard: int, journal: ShardJournal, *, resume: bool) -> None:
+        try:
+            journal.resume() if resume else journal.step()
+            self._reached[shard] = journal.head.position
+        except Moved:
+            self._release(shard)
+
+    def _release(self, shard: int) -> None:
+        self._checked = None
+        del self._shards[shard]
+        self._detached.discard(shard)
+        self._trimmed.discard(shard)
+        self._reader.drop(shard)
+
+    def _check_shards(self) -> None:
+        """Follow the group's assignment, and notice a view that has changed under an idle shard."""
+        now = self._store.clock.ticks()
+        if self._checked is not None and now - self._checked < _CHECK_SECONDS:
+            return
+        owned = self._group.shards()
+        heads = self._store.view.heads()
+        for shard, journal in list(self._shards.items()):
+            if shard not in (owned or ()) or heads[shard] != journal.head:
+                self._release(shard)
+        for shard in sorted((owned or set()) - self._shards.keys()):
+            self._open(shard, heads[shard])
+        if self._shards and not self._store.drive:
+            self._group.commit({shard: journal.head.position for shard, journal in self._shards.items()})
+        self.ready = owned is not None
+        self._checked = now if self._shards.keys() == owned else None
+
+    def _open(self, shard: int, head: Head | None) -> None:
+        store = self._store
+        if head is None or head.position < self._reached.get(shard, 0):
+            # Readers are turned away until the view is again as far as the log is now.
+            end = store.log.ends("actions")[shard]
+            start, head = (head.position, Head(head.position, head.round, end)) if head else (None, Head(0, 0, end))
+            if store.view.commit(shard, Batch(start=start, head=head)) != "done":
+                return
+            if end:
+                logger.info("shard %d: building the view from position %d to %d", shard, head.position, end)
+        self._reached[shard] = head.position
+        self._shards[shard] = ShardJournal(store, self._rounds, shard, head)
+        self._reader.seek(shard, head.position)
+
+    def _fetch(self, wait_seconds: float) -> None:
+        for shard in sorted(self._detached):
+            if not self._shards[shard].pending:
+                self._refill(shard)
+        if any(journal.has_work for journal in self._shards.values()):
+            return
+        standing = any(journal.standing for journal in self._shards.values())
+        timeout = min(wait_seconds, _BARRIER_POLL_SECONDS) if standing else wait_seconds
+        for batch in self._reader.poll(timeout, 4 * BATCH_RECORDS):
+            self._take(batch)
+
+    def _take(self, batch: Fetched) -> None:
+        journal = self._shards[batch.shard]
+        journal.pending += batch.records
+        journal.fetched = batch.position
+        if batch.trimmed:
+            self._trimmed.add(batch.shard)
+        if batch.trimmed or len(journal.pending) > _BACKLOG_RECORDS:
+            self._detached.add(batch.shard)
+            self._reader.drop(batch.shard)
+
+    def _refill(self, shard: int) -> None:
+        journal = self._shards[shard]
+        if shard in self._trimmed:
+            start, end = self._store.log.starts("actions")[shard], self._store.log.ends("actions")[shard]
+            if journal.fetched > end:
+                raise HistoryGap(
+                    f"shard {shard}: the view is at position {journal.fetched}, but the log ends at {end}, so the log "
+                    "has lost records. Restore Kafka from a backup."
+                )
+            if journal.fetched < start:
+                records = Records(self._store)
+                if (segment := next(records.archived(shard, journal.fetched, end), None)) is None:
+                    raise records.gap(shard, journal.fetched)
+                journal.pending += segment.records
+                journal.fetched = segment.end
+                return
+        self._trimmed.discard(shard)
+        self._detached.discard(shard)
+        self._reader.seek(shard, journal.fetched)
+
+    def _pass_barriers(self) -> bool:
+        waiting = {shard: journal.standing for shard, journal in self._shards.items() if journal.standing}
+        if not waiting:
+            self._standing_since.clear()
+            return False
+        last = max(waiting.values())
+        ledger, now = self._rounds.refresh(last), self._store.clock.ticks()
+        if ledger.decided < last and now - self._standing_since.setdefault(last, now) > BARRIER_SECONDS:
+            logger.warning("round %d was not decided within %g s; aborting it", last, BARRIER_SECONDS)
+            self._rounds.abort(last)
+        passing = [shard for shard, round in waiting.items() if round <= ledger.decided]
+        for shard in passing:
+            self._advance(shard, self._shards[shard], resume=True)
+        return bool(passing)
+
+    def close(self) -> None:
+        self._reader.close()
+        self._group.close()

@@ -1,0 +1,121 @@
+"""One shard's journal: folds its records in order, and stands at each barrier until the round is decided."""
+
+import logging
+from collections import deque
+
+import zstandard
+
+from unpoison.core import fold
+from unpoison.core.ledger import Carriers
+from unpoison.core.rounds import Barrier, Outcome, decode_barrier, first_differences
+from unpoison.core.verdicts import BARRIER, Verdict
+from unpoison.storage.history import index
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.history.rollback import rollback
+from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.log import Record
+from unpoison.storage.store import Store
+from unpoison.storage.view import Batch, Head
+from unpoison_journal.batch import Folding, Parsed, parse
+
+BATCH_RECORDS = 1000
+_BATCH_BYTES = 4 << 20
+_FORGED = Verdict("refused", "invalid", "it looks like a barrier, but belongs to no claimed round")
+
+logger = logging.getLogger(__name__)
+
+
+class Moved(Exception):
+    """The view is not where this journal left it: another has written it, or it fell back."""
+
+
+class ShardJournal:
+    def __init__(self, store: Store, rounds: Rounds, shard: int, head: Head) -> None:
+        self.head = head
+        self.pending: deque[Record] = deque()
+        self.fetched = head.position
+        """The position up to which `pending` has all records."""
+        self.standing: int | None = None
+        """The round at whose barrier the shard waits."""
+        self._store, self._rounds, self._shard = store, rounds, shard
+        self._compressor = zstandard.ZstdCompressor(level=1)
+        self._carriers = Carriers(rounds.refresh(head.round))
+        for action, recovery in ViewLineage(store).carriers(shard, head.position) if head.round else ():
+            self._carriers.add(action, recovery)
+
+    @property
+    def has_work(self) -> bool:
+        return self.standing is None and self.head.position < self.fetched
+
+    def step(self) -> None:
+        """Fold one batch, up to the next barrier. After any error this object is spent, and must be made anew."""
+        records: list[Parsed] = []
+        barrier, size = None, 0
+        while self.pending and len(records) < BATCH_RECORDS and size < _BATCH_BYTES:
+            offset, record = self.pending[0]
+            parsed = parse(self._store, self._shard, offset, record)
+            if parsed[2] is None and (barrier := decode_barrier(record)):
+                if self._is_genuine(barrier):
+                    break
+                barrier, parsed = None, (offset, record, None, _FORGED)
+            records.append(parsed)
+            self.pending.popleft()
+            size += len(record)
+        position = self.pending[0][0] if self.pending else self.fetched
+        if position > self.head.position:
+            folding = Folding(self._store, self._shard, self.head, self._carriers, self._compressor)
+            self._commit(folding.batch(records, position))
+            self._tell_operator(folding.verdicts)
+        if barrier:
+            self.standing = barrier.barrier
+
+    def _is_genuine(self, barrier: Barrier) -> bool:
+        claim = self._rounds.claimed(barrier.barrier)
+        return claim is not None and claim.barrier(self._shard) == barrier
+
+    def resume(self) -> None:
+        """Pass the barrier, whose round is decided."""
+        head = self.head
+        outcome = self._rounds.ledger.outcomes.get(self.standing or 0)
+        indexer = index.Indexer(self._compressor)
+        indexer.verdict(head.position, BARRIER)
+        batch = Batch(start=head.position, head=Head(head.position + 1, head.round, head.ready_at), index=indexer.lines)
+        if outcome and self._is_named_by(outcome):
+            batch.head = Head(head.position + 1, outcome.round, head.ready_at)
+            self._apply(batch, outcome)
+        else:
+            self._commit(batch)
+        self.pending.popleft()
+        self.standing = None
+
+    def _is_named_by(self, outcome: Outcome) -> bool:
+        """A copy of a barrier lies at another offset, and does nothing."""
+        return outcome.barriers[self._shard] == self.head.position
+
+    def _apply(self, batch: Batch, outcome: Outcome) -> None:
+        if outcome.staged:
+            writes = outcome.staged.writes[self._shard]
+            batch.stage = (outcome.staged.name, writes) if writes else None
+            if self._commit(batch):
+                return
+        # The stage was only a cache. Lineage gives the same values.
+        ledger, shard = self._rounds.ledger, self._shard
+        held = ledger.held(outcome.round)[shard]
+        slots = first_differences(ledger.held(self.head.round)[shard], held)
+        values = rollback(self._store, ledger, shard, slots, held, self.head.position, logger.warning)
+        batch.stage, batch.writes = None, fold.Writes({slot: fold.to_json(value) for slot, value in values.items()})
+        self._commit(batch)
+
+    def _commit(self, batch: Batch) -> bool:
+        result = self._store.view.commit(self._shard, batch)
+        if result == "moved":
+            raise Moved
+        if result == "done":
+            self.head = batch.head
+        return result == "done"
+
+    def _tell_operator(self, verdicts: dict[int, Verdict]) -> None:
+        if self.head.position > self.head.ready_at:
+            for offset, verdict in verdicts.items():
+                for problem in [verdict.explain()] if verdict.status == "refused" else verdict.misfits:
+                    logger.info("shard %d, offset %d: %s, %r", self._shard, offset, verdict.status, problem)

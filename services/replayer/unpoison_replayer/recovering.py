@@ -1,0 +1,124 @@
+"""Recovering, undoing and extending: each drafts a round, runs it, and reports."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from unpoison.core.commands import Recover, Undo
+from unpoison.core.errors import Refused
+from unpoison.core.plans import Report, Strategy
+from unpoison.core.rounds import Outcome
+from unpoison.core.routing import Cut, Place
+from unpoison.storage.admin import REPAIRED
+from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.planning.draft import Draft, current_cut, standing
+from unpoison.storage.planning.naming import named_places
+from unpoison.storage.planning.strategy import faster_strategy
+from unpoison.storage.progress import Progress
+from unpoison.storage.store import Store
+from unpoison_replayer.round import Overtaken, Round
+
+
+@dataclass
+class Recovering:
+    store: Store
+    rounds: Rounds
+    progress: Progress
+
+    def carry_out(self, command: Recover | Undo) -> Report:
+        """Safe to repeat after a crash: a command that has a committed round only gets its report."""
+        store, began = self.store, self.store.clock.ticks()
+        strategy: Strategy = "rollback"
+        while True:
+            cut = current_cut(store, self.rounds)
+            done = next((found for found in self.rounds.ledger.outcomes.values() if found.command == command.id), None)
+            if done:
+                draft, pause = self._redraft(command, done), 0.0
+                break
+            draft = self._draft(command, self.rounds, cut)
+            check = self._limit(command, draft)
+            check()
+            strategy = command.strategy or faster_strategy(store, draft)
+            draft.rebuild(strategy)
+            round = Round(store, self.rounds, draft, self.progress)
+            try:
+                done = round.run(self._intent(command, draft), check)
+            except Overtaken:
+                continue
+            pause = round.pause_seconds
+            break
+        seconds = store.clock.ticks() - began
+        self.progress(REPAIRED, 0, 0)
+        self._settle()
+        return Report(
+            **structs.asdict(draft.plan()),
+            recovery=done.recovery,
+            strategy=strategy,
+            replayed=draft.repair.replayed,
+            seconds=seconds,
+            pause_seconds=pause,
+        )
+
+    def _draft(self, command: Recover | Undo, rounds: Rounds, cut: Cut) -> Draft:
+        if isinstance(command, Undo):
+            return Draft(
+                self.store, rounds.ledger, cut, self.progress, undoing=standing(rounds.ledger, command.recovery).id
+            )
+        draft = Draft(self.store, rounds.ledger, cut, self.progress)
+        draft.name(named_places(self.store, command, cut, self.progress), command)
+        return draft
+
+    def _redraft(self, command: Recover | Undo, outcome: Outcome) -> Draft:
+        """The draft that a committed round had, made again from the history."""
+        earlier = Rounds(self.store)
+        earlier.refresh(outcome.round - 1)
+        draft = Draft(
+            self.store,
+            earlier.ledger,
+            outcome.barriers,
+            self.progress,
+            undoing=outcome.recovery if isinstance(command, Undo) else None,
+        )
+        if isinstance(command, Recover):
+            draft.name(outcome.named, command)
+        draft.rebuild("rollback")
+        draft.warnings.append("the replayer restarted during this command, so its times were not measured.")
+        return draft
+
+    @staticmethod
+    def _limit(command: Recover | Undo, draft: Draft) -> Callable[[], None]:
+        def check() -> None:
+            if isinstance(command, Recover) and command.max_removed is not None and draft.removed > command.max_removed:
+                raise Refused(
+                    f"the set has {draft.removed} actions, more than the {command.max_removed} allowed; nothing was "
+                    "changed. Look at the plan again, and raise --max-removed or narrow the reach."
+                )
+
+        return check
+
+    @staticmethod
+    def _intent(command: Recover | Undo, draft: Draft) -> Outcome:
+        intent = Outcome(round=0, kind=command.command, command=command.id, by=command.by, why=command.why)
+        if isinstance(command, Undo):
+            return structs.replace(intent, recovery=command.recovery)
+        return structs.replace(
+            intent, recovery=command.id, reach=command.reach, named=draft.named, ignore=tuple(command.ignore)
+        )
+
+    def extend(self, recovery: str, places: Collection[Place], cut: Cut) -> Draft:
+        """Add actions to a standing recovery. Refused ones alone change no state, and so need no round."""
+        ledger = self.rounds.ledger
+        draft = Draft(self.store, ledger, cut, self.progress)
+        draft.extend(places, ledger.recoveries[recovery])
+        if draft.removed:
+            draft.rebuild("rollback")
+            Round(self.store, self.rounds, draft, self.progress).run(
+                Outcome(round=0, kind="extend", recovery=recovery), lambda: None
+            )
+            self._settle()
+        return draft
+
+    def _settle(self) -> None:
+        for shard in range(self.store.layout.shards):
+            self.store.view.settle(shard)

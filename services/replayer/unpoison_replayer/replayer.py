@@ -1,0 +1,152 @@
+"""The replayer service: runs each command of the admin topic once, in order, and sweeps in between."""
+
+import logging
+from collections import deque
+from typing import Any
+
+import msgspec
+
+from unpoison.core.commands import Command, Recover, TakeSnapshot, Undo, decode_command, id_of
+from unpoison.core.errors import Refused, Unavailable, UnpoisonError
+from unpoison.core.plans import Report
+from unpoison.storage import sealed
+from unpoison.storage.admin import Result, result_name
+from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.log import Record
+from unpoison.storage.store import Store
+from unpoison_replayer.events import Events
+from unpoison_replayer.recovering import Recovering
+from unpoison_replayer.snapshotting import Snapshotting
+from unpoison_replayer.sweep import Sweep
+
+_SWEEP_SECONDS = 0.2
+
+logger = logging.getLogger(__name__)
+
+
+class _Started(msgspec.Struct):
+    v: int = 1
+
+
+class Replayer:
+    def __init__(self, store: Store) -> None:
+        self.ready = False
+        self._store, self._rounds = store, Rounds(store)
+        self._group = store.log.group("replayer", "admin")
+        self._reader = store.log.reader("admin")
+        self._sweep = Sweep(store, self._rounds)
+        self._active = False
+        self._queue: deque[Record] = deque()
+        self._snapshots: dict[int, Snapshotting] = {}
+        """By offset. These wait on another service, and must not hold up a recovery."""
+        self._position = 0
+        self._swept = 0.0
+
+    def step(self, wait_seconds: float = 0) -> bool:
+        """Run the commands that have come, after waiting for one if there is none. Returns whether it did anything."""
+        clock, owned = self._store.clock, self._group.shards()
+        if not owned:
+            self.ready, self._active = owned is not None, False
+            clock.sleep(wait_seconds)
+            return False
+        if not self._active:
+            self._take_over()
+        if not self._queue:
+            for batch in self._reader.poll(wait_seconds, 100):
+                self._queue += batch.records
+                self._active = not batch.trimmed
+        busy = bool(self._queue)
+        while self._queue:
+            offset, record = self._queue[0]
+            self._handle(offset, record)
+            self._queue.popleft()
+            self._position = offset + 1
+        for offset, waiting in list(self._snapshots.items()):
+            if result := waiting.result():
+                self._end(waiting.command, result)
+                del self._snapshots[offset]
+                busy = True
+        if busy:
+            self._group.commit({0: min(self._snapshots, default=self._position)})
+        if not wait_seconds or clock.ticks() - self._swept >= _SWEEP_SECONDS:
+            busy = self._sweep.step() or busy
+            self._swept = clock.ticks()
+        return busy
+
+    def _take_over(self) -> None:
+        self._position = max(self._group.committed(0), self._store.log.starts("admin")[0])
+        self._reader.seek(0, self._position)
+        self._queue.clear()
+        self._snapshots.clear()
+        self.ready = self._active = True
+
+    def _handle(self, offset: int, record: bytes) -> None:
+        """Raises `Unavailable` only when the command must be tried again, because it may have taken effect."""
+        try:
+            command = decode_command(record)
+        except Refused as error:
+            # Not stored: the id stays free for the corrected command.
+            logger.warning("admin offset %d: %r", offset, str(error))
+            Events(self._store, id_of(record)).end(
+                Result(status="failed", fields={"reason": str(error), "offset": offset})
+            )
+            return
+        events = Events(self._store, command.id)
+        if earlier := sealed.load(self._store.objects, result_name(command.id), Result):
+            events.end(earlier)
+            return
+        try:
+            self._start(command)
+            events.running("starting")
+            if isinstance(command, TakeSnapshot):
+                self._snapshots[offset] = Snapshotting(self._store, command.id, events)
+                return
+            result = Result(status="done", fields=msgspec.to_builtins(self._carry_out(command, events)))
+        except UnpoisonError as error:
+            if self._took_effect(command):
+                raise Unavailable(
+                    f"the command {command.id!r} is committed, and its report must wait: {error}"
+                ) from error
+            fields: dict[str, Any] = {"reason": str(error)} | (
+                {"retry": True} if isinstance(error, Unavailable) else {}
+            )
+            result = Result(status="failed", fields=fields)
+        self._end(command.id, result)
+
+    def _carry_out(self, command: Recover | Undo, events: Events) -> Report:
+        """Rides out a short outage."""
+        clock = self._store.clock
+        deadline = clock.ticks() + self._store.timeout_seconds
+        while True:
+            try:
+                return Recovering(self._store, self._rounds, events.running).carry_out(command)
+            except Unavailable as error:
+                if clock.ticks() > deadline:
+                    raise
+                events.running(f"waiting: {error}")
+                clock.sleep(0.5)
+
+    def _start(self, command: Command) -> None:
+        if command.expires is not None:
+            objects, name = self._store.objects, result_name(command.id) + ".started"
+            if self._store.clock.now() <= command.expires:
+                sealed.decide(objects, name, _Started())
+            elif objects.get(name) is None:
+                raise Refused("the command expired before a replayer took it up; nothing was changed.")
+
+    def _took_effect(self, command: Command) -> bool:
+        """Settles any round that is still open, so that a command reported as failed can never commit afterwards."""
+        rounds = self._rounds
+        if rounds.claimed(open_round := rounds.refresh().decided + 1):
+            rounds.abort(open_round)
+        return any(outcome.command == command.id for outcome in rounds.ledger.outcomes.values())
+
+    def _end(self, command: str, result: Result) -> None:
+        # Stored before it is said: whoever sends the id again hears the same.
+        result = sealed.decide(self._store.objects, result_name(command), result)
+        Events(self._store, command).end(result)
+        logger.info("command %r: %s %r", command, result.status, result.fields.get("reason", ""))
+
+    def close(self) -> None:
+        self._reader.close()
+        self._group.close()

@@ -1,0 +1,76 @@
+"""The sweep: finds what slipped past a standing recovery, because its shard could not know."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+
+from unpoison.core.ledger import Carriers
+from unpoison.core.routing import Cut, Place
+from unpoison.core.verdicts import Entry
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.planning.draft import current_cut, strides
+from unpoison.storage.progress import quiet
+from unpoison.storage.store import Store
+from unpoison_replayer.recovering import Recovering
+from unpoison_replayer.round import Overtaken
+
+logger = logging.getLogger(__name__)
+
+
+class Sweep:
+    """Keeps nothing that must survive: after a restart, it follows the links of every refused action again."""
+
+    def __init__(self, store: Store, rounds: Rounds) -> None:
+        self._store, self._rounds = store, rounds
+        self._lineage = ViewLineage(store)
+        self._carriers = Carriers(rounds.ledger)
+        self._swept: Cut | None = None
+
+    def step(self) -> bool:
+        """Check all that is new in the view. Returns whether a recovery was extended."""
+        heads = self._store.view.heads()
+        if not all(heads) or tuple(head.position for head in heads if head) == self._swept:
+            return False
+        if not any(head.round for head in heads if head):
+            return False
+        cut = current_cut(self._store, self._rounds, whole_log=False)
+        ledger = self._rounds.ledger
+        suspects: dict[str, list[Place]] = defaultdict(list)
+        for entry in self._unchecked(cut):
+            for recovery in self._carriers.taints(entry.action, ledger.round):
+                if recovery not in ledger.holders(entry.place):
+                    suspects[recovery].append(entry.place)
+        extended = False
+        for recovery, places in suspects.items():
+            at = current_cut(self._store, self._rounds, whole_log=False) if extended else cut
+            if ledger.recoveries[recovery].undo:
+                continue
+            try:
+                draft = Recovering(self._store, self._rounds, quiet).extend(recovery, places, at)
+            except Overtaken:
+                return True
+            for member in draft.members:
+                self._carriers.add(member.id, recovery)
+            if draft.removed:
+                logger.warning("extended the recovery %r over %d late actions", recovery, draft.removed)
+                extended = True
+        self._swept = cut
+        return extended
+
+    def _unchecked(self, cut: Cut) -> Iterator[Entry]:
+        if not (standing := self._rounds.ledger.standing()):
+            return
+        first = standing[0].first.barriers
+        if self._swept is not None:
+            for start, end in strides(tuple(map(max, first, self._swept)), cut):
+                yield from self._lineage.between(start, end)
+            return
+        # A journal refuses whatever depends on a set directly, so all that slipped through hangs on a refused action.
+        for shard, position in enumerate(cut):
+            refused = [
+                (shard, at)
+                for at, verdict in self._lineage.verdicts(shard, first[shard], position).items()
+                if verdict.status == "refused"
+            ]
+            yield from self._lineage.stream(refused, cut, missing_ok=True)

@@ -1,0 +1,65 @@
+"""Makes a shard's next snapshot from its last one and the records since."""
+
+import logging
+from collections.abc import Iterator
+
+from msgspec import Raw
+
+from unpoison.core import fold
+from unpoison.core.ledger import Ledger
+from unpoison.core.rounds import first_differences
+from unpoison.storage import sealed
+from unpoison.storage.history import layers
+from unpoison.storage.history.layers import Layer, Row
+from unpoison.storage.history.records import Records
+from unpoison.storage.history.replay import live_ops, replay
+from unpoison.storage.history.snapshots import Manifest, Snapshot
+from unpoison.storage.store import Store
+
+MERGE_LAYERS = 16
+"""This many layers of one level become one of the next, so a row is rewritten once per factor of 16."""
+
+logger = logging.getLogger(__name__)
+
+
+def take_snapshot(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snapshot, trigger: str) -> Manifest:
+    # Chunks first: a crash then leaves unused chunks, never a manifest that points at nothing.
+    layer = layers.write(store.objects, _rows(_changes(store, ledger, last, snapshot)), level=0)
+    stack = _merge(store, [*(last.layers if last else ()), *([layer] if layer.chunks else ())])
+    manifest = Manifest(snapshot=snapshot, layers=stack, time=store.clock.now(), trigger=trigger)
+    return sealed.decide(store.objects, snapshot.name, manifest)
+
+
+def _changes(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snapshot) -> fold.Writes:
+    shard, end = snapshot.shard, snapshot.position
+    start, held = last.snapshot.position if last else 0, ledger.held(snapshot.round)[shard]
+    differences = first_differences(ledger.held(last.snapshot.round)[shard], held) if last else {}
+    repaired = {slot for slot, offset in differences.items() if offset < start}
+    delta = fold.Delta({})
+    for segment in Records(store).read(shard, start, end):
+        ops = [(slot, op) for _, slot, op in live_ops(store, segment, held) if slot not in repaired]
+        if last and (slots := [slot for slot in fold.needs_value(ops) if slot not in delta.state]):
+            delta.load(layers.lookup(store.objects, last.layers, slots, shallow=True))
+        for slot, op in ops:
+            fold.apply(delta.state, slot, op)
+    if repaired:
+        delta.state.update(replay(store, ledger, shard, repaired, held, end, logger.warning)[0])
+    return delta.writes()
+
+
+def _rows(writes: fold.Writes) -> Iterator[Row]:
+    for slot in sorted([*writes.values, *writes.tails]):
+        if slot in writes.tails:
+            yield Row(slot, "more", Raw(writes.tails[slot]))
+        elif (data := writes.values[slot]) is None:
+            yield Row(slot, "gone", layers.NULL)
+        else:
+            yield Row(slot, "value", Raw(data))
+
+
+def _merge(store: Store, stack: list[Layer]) -> list[Layer]:
+    while len(stack) >= MERGE_LAYERS and stack[-MERGE_LAYERS].level == stack[-1].level:
+        below, merging = stack[:-MERGE_LAYERS], stack[-MERGE_LAYERS:]
+        rows = (row for row in layers.merged(store.objects, merging) if below or row.kind != "gone")
+        stack = [*below, layers.write(store.objects, rows, merging[0].level + 1)]
+    return stack

@@ -1,0 +1,81 @@
+"""One shard's archive and snapshots."""
+
+import logging
+
+from unpoison.core.errors import Corrupt
+from unpoison.storage.history import snapshots
+from unpoison.storage.history.archive import Archive, Segment
+from unpoison.storage.history.records import Records
+from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.history.snapshots import Manifest, Snapshot
+from unpoison.storage.store import Store
+from unpoison_snapshotter.building import take_snapshot
+
+_SEGMENT_BYTES = 8 << 20
+
+logger = logging.getLogger(__name__)
+
+
+class ShardKeeper:
+    def __init__(self, store: Store, rounds: Rounds, shard: int) -> None:
+        self._store, self._rounds, self._shard = store, rounds, shard
+        self._archive = Archive(store.objects, shard)
+        self.last = self._newest_sound(whole=False)
+
+    @property
+    def position(self) -> int:
+        return self.last.snapshot.position if self.last else 0
+
+    def refresh(self) -> None:
+        """Another process may have taken a snapshot since."""
+        self.last = self._newest_sound(whole=False)
+
+    def _newest_sound(self, *, whole: bool) -> Manifest | None:
+        objects = self._store.objects
+        for snapshot in reversed(snapshots.listed(objects, self._shard)):
+            try:
+                manifest = snapshots.manifest(objects, snapshot)
+                if whole:
+                    for _ in snapshots.contents(objects, manifest):
+                        pass
+                return manifest
+            except Corrupt as error:
+                logger.warning(
+                    "%s cannot be restored: %s The next snapshot builds on an older one.", snapshot.name, error
+                )
+        return None
+
+    def keep(self, position: int, trigger: str) -> None:
+        """Archive up to a position that the view has passed, and take a snapshot there."""
+        # The archive first: a snapshot then never stands for records that only Kafka has.
+        self._extend_archive(position)
+        ledger = self._rounds.refresh()
+        snapshot = Snapshot(self._shard, position, ledger.round_at(self._shard, position))
+        try:
+            self.last = take_snapshot(self._store, ledger, self.last, snapshot, trigger)
+        except Corrupt:
+            self.last = self._newest_sound(whole=True)
+            self.last = take_snapshot(self._store, ledger, self.last, snapshot, trigger)
+        logger.info("took %s (%s)", snapshot.name, trigger)
+
+    def _archive_end(self) -> int:
+        starts = self._archive.starts()
+        try:
+            segment = self._archive.load(starts[-1]) if starts else None
+        except Corrupt as error:
+            # Its name is taken for good. The archive goes on from just inside it, while the log still has the rest.
+            logger.warning("%s Its records are archived again, all but the first.", error)
+            return starts[-1] + 1
+        return segment.end if segment else 0
+
+    def _extend_archive(self, position: int) -> None:
+        start = self._archive_end()
+        while start < position:
+            segment, size = Segment(start=start, end=start, records=[], verdicts={}), 0
+            for part in Records(self._store).read(self._shard, start, position):
+                segment.records += part.records
+                segment.verdicts.update(part.verdicts)
+                segment.end = part.end
+                if (size := size + sum(len(record) for _, record in part.records)) >= _SEGMENT_BYTES:
+                    break
+            start = self._archive.add(segment)
