@@ -1,0 +1,48 @@
+"""Take one bad action, and all that was derived from it, out of a running swarm of AI agents.
+
+The names here are the whole public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from unpoison.core.errors import Refused as Refused
+    from unpoison.core.errors import Tainted as Tainted
+    from unpoison.core.errors import Unavailable as Unavailable
+    from unpoison.core.errors import UnpoisonError as UnpoisonError
+    from unpoison.core.fold import ABSENT as ABSENT
+    from unpoison.core.plans import Plan as Plan
+    from unpoison.core.plans import Report as Report
+    from unpoison.runtime.connection import connect as connect
+    from unpoison.runtime.connection import connect_async as connect_async
+    from unpoison.sdk.aio import AsyncStep as AsyncStep
+    from unpoison.sdk.aio import AsyncSwarm as AsyncSwarm
+    from unpoison.sdk.aio import AsyncThread as AsyncThread
+    from unpoison.sdk.step import Step as Step
+    from unpoison.sdk.swarm import Swarm as Swarm
+    from unpoison.sdk.thread import Thread as Thread
+
+# Each name is imported when it is first used, so that `import unpoison` and `unpoison --help` stay quick.
+_MODULES = {
+    "core.errors": ("Refused", "Tainted", "Unavailable", "UnpoisonError"),
+    "core.fold": ("ABSENT",),
+    "core.plans": ("Plan", "Report"),
+    "runtime.connection": ("connect", "connect_async"),
+    "sdk.aio": ("AsyncStep", "AsyncSwarm", "AsyncThread"),
+    "sdk.step": ("Step",),
+    "sdk.swarm": ("Swarm",),
+    "sdk.thread": ("Thread",),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name):
+        if name not in _HOMES:
+            raise AttributeError(f"module 'unpoison' has no attribute {name!r}")
+        return getattr(import_module(f"unpoison.{_HOMES[name]}"), name)
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,33 @@
+"""`connect()`."""
+
+import os
+from typing import TYPE_CHECKING
+
+from unpoison.runtime.embedded import Embedded
+from unpoison.runtime.settings import Settings, load_settings
+from unpoison.runtime.stores import open_store
+from unpoison.sdk.swarm import Swarm
+
+if TYPE_CHECKING:
+    from unpoison.sdk.aio import Connecting
+
+
+def open_swarm(settings: Settings) -> Swarm:
+    store = open_store(settings)
+    try:
+        return Swarm(store, store.close if settings.kafka else Embedded(store, settings).close)
+    except BaseException:
+        store.close()
+        raise
+
+
+def connect(*, dir: str | os.PathLike[str] | None = None) -> Swarm:
+    """Connect to the swarm that the environment names. With `dir`, run embedded in that folder whatever it says."""
+    return open_swarm(load_settings() if dir is None else load_settings(kafka=None, dir=dir))
+
+
+def connect_async(*, dir: str | os.PathLike[str] | None = None) -> "Connecting":
+    """As `connect`, for asyncio: `async with unpoison.connect_async() as swarm`."""
+    from unpoison.sdk.aio import Connecting
+
+    return Connecting(lambda: connect(dir=dir))

@@ -1,0 +1,67 @@
+"""Makes the services, and keeps one running through outages."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from typing import Literal, Protocol
+
+from unpoison.core.errors import Unavailable
+from unpoison.runtime.settings import Settings
+from unpoison.storage.store import Store
+
+ServiceName = Literal["journal", "snapshotter", "detector", "replayer"]
+
+_WAIT_SECONDS = 0.1
+_CHECK_SECONDS = 5
+_MAX_BACKOFF_SECONDS = 2
+
+logger = logging.getLogger(__name__)
+
+
+class Service(Protocol):
+    ready: bool
+
+    def step(self, wait_seconds: float = 0) -> bool:
+        """Do the work at hand, after waiting for some if there is none. Returns whether there was any."""
+
+    def close(self) -> None: ...
+
+
+def make_service(name: ServiceName, store: Store, settings: Settings) -> Service:
+    if name == "journal":
+        from unpoison_journal import Journal
+
+        return Journal(store)
+    if name == "snapshotter":
+        from unpoison_snapshotter import Snapshotter
+
+        return Snapshotter(store, every_actions=settings.snapshot_actions, every_seconds=settings.snapshot_seconds)
+    if name == "replayer":
+        from unpoison_replayer import Replayer
+
+        return Replayer(store)
+    raise NotImplementedError(name)
+
+
+def run(service: Service, store: Store, stop: threading.Event, on_ready: Callable[[], None] | None = None) -> None:
+    """Step until told to stop. An outage is waited out; any other error ends the service."""
+    checked, backoff, complaint = time.monotonic(), 0.0, ""
+    while not stop.is_set():
+        try:
+            service.step(_WAIT_SECONDS)
+            if time.monotonic() - checked > _CHECK_SECONDS:
+                checked = time.monotonic()
+                store.log.check()
+        except Unavailable as error:
+            if str(error) != complaint:
+                logger.warning("%s Trying again until it works.", error)
+            backoff, complaint = min(backoff * 2 + 0.05, _MAX_BACKOFF_SECONDS), str(error)
+            stop.wait(backoff)
+            continue
+        if complaint:
+            logger.info("working again")
+            backoff, complaint = 0, ""
+        if on_ready and service.ready:
+            on_ready()
+            on_ready = None

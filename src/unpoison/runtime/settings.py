@@ -1,0 +1,44 @@
+"""Settings, from `UNPOISON_*` environment variables."""
+
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from unpoison.core.errors import UnpoisonError
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="UNPOISON_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+
+    kafka: str | None = None
+    redis: SecretStr | None = None
+    s3: str | None = Field(None, pattern=r"^s3://[^/]+")
+    name: str = Field("unpoison", pattern=r"^[A-Za-z0-9._-]{1,200}$")
+    dir: Path = Path(".unpoison")
+    shards: int = Field(8, ge=1, le=4096)
+    snapshot_actions: int = Field(5000, ge=1)
+    snapshot_seconds: float = Field(60, gt=0)
+    timeout_seconds: float = Field(20, gt=0)
+    config: Path | None = None
+    ready_file: Path | None = None
+
+    @model_validator(mode="after")
+    def _all_servers_or_none(self) -> Self:
+        if self.kafka and not (self.redis and self.s3):
+            raise ValueError("UNPOISON_KAFKA is set, so UNPOISON_REDIS and UNPOISON_S3 are needed too")
+        return self
+
+
+def load_settings(**overrides: Any) -> Settings:
+    try:
+        return Settings(**overrides)
+    except ValidationError as error:
+        # Pydantic's own message would repeat the values, and one may be a password.
+        problems = [
+            "".join(f"UNPOISON_{name}: ".upper() for name in problem["loc"][:1])
+            + problem["msg"].removeprefix("Value error, ")
+            for problem in error.errors()
+        ]
+        raise UnpoisonError("; ".join(problems) + ".") from None

@@ -1,0 +1,105 @@
+"""The asyncio twin. Whatever waits on a server runs in a worker thread, so the event loop never blocks."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+from contextlib import asynccontextmanager
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from unpoison.sdk.step import BaseStep
+from unpoison.sdk.swarm import Swarm
+from unpoison.sdk.thread import BaseThread
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class AsyncStep(BaseStep):
+    """As `Step`, with reads to await. Writes only collect, so they are plain calls."""
+
+    async def get(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
+        return await asyncio.to_thread(self._get, key, default, partition, record=True)
+
+    async def scan(self, prefix: str = "", *, partition: str | None = None) -> dict[str, Any]:
+        return await asyncio.to_thread(self._scan, prefix, partition)
+
+    async def peek(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
+        return await asyncio.to_thread(self._get, key, default, partition, record=False)
+
+
+async def uninterrupted(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Run in a worker thread. If the task is cancelled, the work still ends before the task does."""
+    running = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        await asyncio.gather(running, return_exceptions=True)
+        raise
+
+
+class AsyncThread(BaseThread):
+    @asynccontextmanager
+    async def step(
+        self,
+        name: str | None = None,
+        *,
+        partition: str | None = None,
+        kind: str | None = None,
+        input: Any = None,
+        id: str | None = None,
+    ) -> AsyncIterator[AsyncStep]:
+        step = self._begin(AsyncStep, name, partition, kind, input, id)
+        try:
+            yield step
+        except BaseException:
+            self._abandon(step)
+            raise
+        await uninterrupted(self._commit, step)
+
+
+def _twin(method: Callable[Concatenate[Swarm, P], T]) -> Callable[Concatenate["AsyncSwarm", P], Coroutine[Any, Any, T]]:
+    @wraps(method)
+    async def twin(self: "AsyncSwarm", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await asyncio.to_thread(method, self._swarm, *args, **kwargs)
+
+    return twin
+
+
+class AsyncSwarm:
+    """As `Swarm`, with every method that waits as a coroutine. Made by `unpoison.connect_async()`."""
+
+    def __init__(self, swarm: Swarm) -> None:
+        self._swarm = swarm
+
+    def thread(self, agent: str, *, partition: str | None = None, resume: str | None = None) -> AsyncThread:
+        return AsyncThread(self._swarm._store, agent, partition, resume)
+
+    state = _twin(Swarm.state)
+    peek = _twin(Swarm.peek)
+    publish = _twin(Swarm.publish)
+    plan = _twin(Swarm.plan)
+    recover = _twin(Swarm.recover)
+    close = _twin(Swarm.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        await self.close()
+
+
+class Connecting:
+    """Await it, or use it in `async with`."""
+
+    def __init__(self, connect: Callable[[], Swarm]) -> None:
+        self._connect = connect
+
+    async def __aenter__(self) -> AsyncSwarm:
+        self._swarm = AsyncSwarm(await asyncio.to_thread(self._connect))
+        return self._swarm
+
+    async def __aexit__(self, *failure: object) -> None:
+        await self._swarm.close()
+
+    def __await__(self) -> Generator[Any, None, AsyncSwarm]:
+        return self.__aenter__().__await__()

@@ -1,0 +1,129 @@
+"""A thread: one agent's line of work, in which each step follows the last."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from msgspec import structs
+
+from unpoison.core.action import Action, Read
+from unpoison.core.errors import Refused, Tainted
+from unpoison.core.verdicts import Verdict
+from unpoison.sdk import publishing
+from unpoison.sdk.step import BaseStep, Step, name_of
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.store import Store
+
+_Step = TypeVar("_Step", bound=BaseStep)
+
+
+class BaseThread:
+    id: str
+    """Give it to `thread(resume=...)` to go on in another process."""
+
+    def __init__(self, store: Store, agent: str, partition: str | None, resume: str | None) -> None:
+        self.id = store.clock.secret()[:20] if resume is None else name_of(resume, "thread to resume")
+        self._store, self._agent = store, name_of(agent, "agent")
+        self._partition = self._agent if partition is None else name_of(partition, "partition")
+        self._last: str | None = None
+        self._resuming = resume is not None
+        self._tainted: str | None = None
+        # What failed steps took in is still in the agent's context, so the next action answers for it.
+        self._carried_reads: dict[Read, None] = {}
+        self._carried_parents: dict[str, None] = {}
+
+    def _begin(
+        self, make: type[_Step], name: str | None, partition: str | None, kind: str | None, input: Any, id: str | None
+    ) -> _Step:
+        if self._tainted:
+            raise Tainted(self._tainted)
+        action = Action(
+            v=1,
+            id=self._store.clock.secret()[:20] if id is None else name_of(id, "id"),
+            partition=self._partition if partition is None else name_of(partition, "partition"),
+            agent=self._agent,
+            thread=self.id,
+            kind=kind,
+            name=name if name is None else name_of(name, "step's name"),
+            input=input,
+        )
+        return make(self._store, action)
+
+    def _abandon(self, step: BaseStep) -> None:
+        step._ended = True
+        partition = step._action.partition
+        self._carried_reads.update(
+            dict.fromkeys(structs.replace(read, partition=read.partition or partition) for read in step._reads)
+        )
+        self._carried_parents.update(step._parents)
+
+    def _link(self, action: Action) -> Action:
+        """Add all that the thread's context holds."""
+        if self._resuming:
+            self._last, self._resuming = _last_action(self._store, self.id), False
+        action.follows = self._last
+        action.reads += tuple(self._carried_reads)
+        action.parents += tuple(parent for parent in self._carried_parents if parent not in action.parents)
+        return action
+
+    def _commit(self, step: BaseStep) -> None:
+        record = None
+        try:
+            record = publishing.record_of(self._store, self._link(step._finished()))
+            place = publishing.send(self._store, record)
+        except BaseException:
+            self._abandon(step)
+            if record:
+                # It may have arrived or not. Following it could break the chain, so it becomes a parent.
+                self._carried_parents[step.id] = None
+            raise
+        step._ended, self._last = True, step.id
+        self._carried_reads, self._carried_parents = {}, {}
+        self._heed(step.id, publishing.verdict_of(self._store, place))
+
+    def _heed(self, action: str, verdict: Verdict) -> None:
+        if verdict.reason == "tainted":
+            self._tainted = (
+                f"the step {action!r} was refused: {verdict.detail}. This thread's context is poisoned: "
+                "drop it, and start a new thread."
+            )
+            raise Tainted(self._tainted)
+        if verdict.status == "refused":
+            raise Refused(f"the step {action!r} was refused as {verdict.explain()}")
+        for misfit in verdict.misfits:
+            warnings.warn(f"in step {action!r}, the {misfit}, and changed nothing", RuntimeWarning, stacklevel=5)
+
+
+def _last_action(store: Store, thread: str) -> str | None:
+    """Each shard knows the thread's last action there. The very last is one that nothing in the thread follows."""
+    lineage, cut = ViewLineage(store), store.catch_up()
+    ends = lineage.thread_ends(thread, cut)
+    if len(ends) > 1:
+        followers = lineage.entries({place for place, kind, _ in lineage.children(ends, cut) if kind == "follows"}, cut)
+        followed = {entry.action.follows for entry in followers if entry.action.thread == thread}
+        ends = [end for end in ends if end not in followed] or ends
+    return ends[-1] if ends else None
+
+
+class Thread(BaseThread):
+    """Use it from one place at a time: its steps are a line."""
+
+    @contextmanager
+    def step(
+        self,
+        name: str | None = None,
+        *,
+        partition: str | None = None,
+        kind: str | None = None,
+        input: Any = None,
+        id: str | None = None,
+    ) -> Iterator[Step]:
+        """One action. Nothing is written if the body raises. Leaving waits for the verdict, and may raise `Tainted`."""
+        step = self._begin(Step, name, partition, kind, input, id)
+        try:
+            yield step
+        except BaseException:
+            self._abandon(step)
+            raise
+        self._commit(step)

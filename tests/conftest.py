@@ -1,0 +1,45 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+import stack
+from worlds import World
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    """No test may reach a swarm or an account that the shell names."""
+    for name in list(os.environ):
+        if name.startswith("UNPOISON_") or (name.startswith("AWS_") and name != "AWS_CA_BUNDLE"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """Real Kafka, Redis and MinIO. Tests keep apart by the names of their swarms."""
+    with stack.servers(tmp_path_factory.mktemp("servers")) as running:
+        yield running
+
+
+@pytest.fixture
+def make_world(request, tmp_path_factory, monkeypatch):
+    """Makes a fresh swarm, `embedded` or on `servers`, and points the environment at it."""
+    with ExitStack() as worlds:
+
+        def make(mode, **options):
+            env = request.getfixturevalue("servers").env if mode == "servers" else {}
+            return worlds.enter_context(World(tmp_path_factory.mktemp("world"), env, monkeypatch, **options))
+
+        yield make
+
+
+@pytest.fixture(params=["embedded", "servers"])
+def world(request, make_world):
+    return make_world(request.param)
+
+
+@pytest.fixture
+def embedded(make_world):
+    return make_world("embedded")
