@@ -1,0 +1,3 @@
+from unpoison.cli import main
+
+main()
