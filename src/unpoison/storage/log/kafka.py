@@ -12,9 +12,15 @@ from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.core.routing import Cut, Layout
 from unpoison.storage.log import Outgoing, Topic
 from unpoison.storage.log.kafka_consumers import KafkaGroup, KafkaReader
-from unpoison.storage.log.kafka_topics import Topics, reaching
+from unpoison.storage.log.kafka_topics import REQUEST_SECONDS, Topics, reaching
 
 _DELIVERY_SECONDS = 20
+_PRODUCER: dict[str, Any] = {
+    "enable.idempotence": True,
+    "linger.ms": 0,
+    "compression.type": "lz4",
+    "message.timeout.ms": _DELIVERY_SECONDS * 1000,
+}
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 _client_log = logging.getLogger("unpoison.librdkafka")
 _client_log.addHandler(logging.NullHandler())
@@ -53,39 +59,37 @@ class KafkaLog:
         self.layout = Layout(*self._topics.describe())
         self._producer: Producer | None = None
         self._lock = threading.Lock()
-        self._closed = threading.Event()
-        self._reporter = threading.Thread(target=self._report, name="unpoison-deliveries", daemon=True)
+        self._reporter: threading.Thread | None = None
 
-    def _producing(self) -> Producer:
+    def _producing(self, topic: str) -> Producer:
         with self._lock:
             if self._producer is None:
-                self._producer = Producer(
-                    self._config
-                    | {
-                        "enable.idempotence": True,
-                        "linger.ms": 0,
-                        "compression.type": "lz4",
-                        "message.timeout.ms": _DELIVERY_SECONDS * 1000,
-                    }
+                producer = Producer(self._config | _PRODUCER)
+                # The second request connects to a broker proper. Without it, the client gets its producer id on a timer,
+                # and the first write waits half a second.
+                with reaching(self._servers):
+                    for _ in range(2):
+                        producer.list_topics(topic, timeout=REQUEST_SECONDS)
+                self._producer = producer
+                self._reporter = threading.Thread(
+                    target=self._report, args=(producer,), name="unpoison-kafka", daemon=True
                 )
-                if not self._reporter.is_alive():
-                    self._reporter.start()
+                self._reporter.start()
             return self._producer
 
-    def _report(self) -> None:
-        while not self._closed.is_set():
-            producer = self._producing()
-            try:
+    def _report(self, producer: Producer) -> None:
+        try:
+            while self._producer is producer:
                 producer.poll(0.05)
-            except (KafkaException, SystemError):
-                # A fatal error, such as a broker that lost the producer's sequence, needs a new producer.
-                with self._lock:
-                    self._producer = None
+        except (KafkaException, SystemError):
+            # A fatal error, such as a broker that lost the producer's sequence, needs a new producer.
+            self._producer = None
 
     def append(self, topic: Topic, records: Sequence[Outgoing]) -> list[int]:
         if not records:
             return []
-        producer, name = self._producing(), self._topics.name(topic)
+        name = self._topics.name(topic)
+        producer = self._producing(name)
         deliveries = _Deliveries(len(records))
         try:
             for index, (shard, key, value) in enumerate(records):
@@ -130,7 +134,6 @@ class KafkaLog:
             raise self.layout.changed(*found)
 
     def close(self) -> None:
-        self._closed.set()
-        if self._reporter.is_alive():
-            self._reporter.join()
         self._producer = None
+        if self._reporter:
+            self._reporter.join()

@@ -28,7 +28,7 @@ class KafkaReader:
                 "enable.partition.eof": True,  # The only way to pass a transaction marker at the end.
                 "auto.offset.reset": "error",  # The default skips trimmed records in silence.
                 "isolation.level": "read_committed",
-                "fetch.wait.max.ms": 10,
+                "fetch.wait.max.ms": 100,
                 "fetch.queue.backoff.ms": 10,
                 "fetch.error.backoff.ms": 100,
                 "queued.max.messages.kbytes": 16 * 1024,
