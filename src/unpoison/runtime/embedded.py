@@ -13,7 +13,7 @@ from unpoison.runtime.services import Service, ServiceName, make_service, run
 from unpoison.runtime.settings import Settings
 from unpoison.storage.store import Store
 
-_BACKGROUND: tuple[ServiceName, ...] = ("replayer", "snapshotter")
+_BACKGROUND: tuple[ServiceName, ...] = ("detector", "replayer", "snapshotter")
 
 logger = logging.getLogger(__name__)
 

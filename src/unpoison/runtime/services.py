@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from unpoison.core.errors import Unavailable
 from unpoison.runtime.settings import Settings
+from unpoison.runtime.stores import needing
 from unpoison.storage.store import Store
 
 ServiceName = Literal["journal", "snapshotter", "detector", "replayer"]
@@ -41,7 +42,15 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
         from unpoison_replayer import Replayer
 
         return Replayer(store)
-    raise NotImplementedError(name)
+    from unpoison_detector import Detector, load_config
+
+    config = load_config(settings.config)
+    if not settings.kafka:
+        return Detector(store, config)
+    with needing("detector"):
+        from unpoison_detector.streaming import StreamingDetector
+
+    return StreamingDetector(store, config, servers=settings.kafka, name=settings.name)
 
 
 def run(service: Service, store: Store, stop: threading.Event, on_ready: Callable[[], None] | None = None) -> None:

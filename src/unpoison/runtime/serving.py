@@ -17,6 +17,9 @@ def serve(name: ServiceName, settings: Settings) -> None:
     logging.basicConfig(level=logging.WARNING, format=f"%(asctime)s %(levelname)s {name}: %(message)s")
     for package in ("unpoison", f"unpoison_{name}"):
         logging.getLogger(package).setLevel(logging.INFO)
+    # Faust and its client log a traceback at every retry. The detector reports an outage itself, once.
+    for package in ("faust", "mode", "aiokafka", "unpoison_detector.app"):
+        logging.getLogger(package).setLevel(logging.CRITICAL)
 
     def ready() -> None:
         logger.info("ready")

@@ -1,0 +1,35 @@
+"""Positions and baselines, stored as one note on the view's board so that they never disagree."""
+
+import logging
+
+import msgspec
+from msgspec import Struct
+
+from unpoison.core.errors import Corrupt
+from unpoison.storage import sealed
+from unpoison.storage.store import Store
+from unpoison_detector.checks.baselines import Stored
+
+_NAME = "detector/checkpoint"
+
+logger = logging.getLogger(__name__)
+
+
+class Checkpoint(Struct, kw_only=True):
+    v: int = 1
+    positions: dict[int, int] = {}
+    numbers: list[Stored] = []
+    """The outlier check's baselines. Another check that learns gets a field of its own."""
+
+
+def load(store: Store) -> Checkpoint:
+    if note := store.view.posted(_NAME):
+        try:
+            return sealed.parse(_NAME, sealed.unseal(_NAME, note), Checkpoint, msgspec.msgpack)
+        except Corrupt as error:
+            logger.warning("%s The detector learns again from the log.", error)
+    return Checkpoint()
+
+
+def save(store: Store, checkpoint: Checkpoint) -> None:
+    store.view.post(_NAME, sealed.seal(msgspec.msgpack.encode(checkpoint)))

@@ -1,0 +1,56 @@
+"""The embedded detector: reads the log itself, with no Faust."""
+
+from unpoison.core.routing import Cut
+from unpoison.storage.findings import post_checked
+from unpoison.storage.log import Fetched
+from unpoison.storage.store import Store
+from unpoison_detector.config import Config
+from unpoison_detector.inspector import BATCH_RECORDS, Inspector
+
+_BUSY_RECORDS = 500
+
+
+class Detector:
+    def __init__(self, store: Store, config: Config) -> None:
+        self.ready = False
+        self._store, self._inspector = store, Inspector(store, config)
+        self._group, self._reader = store.log.group("detector", "actions"), store.log.reader("actions")
+        self._reading = False
+        self._batches: list[Fetched] = []
+        self._posted: Cut | None = None
+
+    def step(self, wait_seconds: float = 0) -> bool:
+        """Check the records at hand. Returns whether there were any."""
+        # Embedded, one process owns all shards, and keeps them until it ends.
+        count = self._work() if self._group.shards() else 0
+        self.ready = True
+        # Waiting lets records gather: a batch costs the agents, who share the interpreter, less than many small ones.
+        if wait_seconds and count < _BUSY_RECORDS:
+            self._store.clock.sleep(wait_seconds)
+        return count > 0
+
+    def _work(self) -> int:
+        inspector = self._inspector
+        if not self._reading:
+            inspector.restore()
+            for shard, position in inspector.positions.items():
+                self._reader.seek(shard, position)
+            self._reading = True
+        batches = self._batches = self._batches or self._reader.poll(0, BATCH_RECORDS)
+        for batch in batches:
+            if batch.trimmed:
+                batch.position = self._store.log.starts("actions")[batch.shard]
+                self._reader.seek(batch.shard, batch.position)
+        if inspector.inspect(batches):
+            self._batches = []
+        if (cut := tuple(inspector.positions.values())) != self._posted:
+            post_checked(self._store, cut)
+            self._posted = cut
+        return sum(len(batch.records) or 1 for batch in batches)
+
+    def close(self) -> None:
+        try:
+            self._inspector.close()
+        finally:
+            self._reader.close()
+            self._group.close()

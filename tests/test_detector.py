@@ -1,0 +1,160 @@
+"""The detector as a service: embedded, and as a Faust application on real Kafka."""
+
+import json
+import math
+import socket
+import subprocess
+import sys
+
+import msgspec
+import psutil
+import pytest
+from confluent_kafka import Consumer, Producer, TopicPartition
+from filelock import FileLock
+
+import unpoison
+from unpoison.core.errors import Unavailable, UnpoisonError
+from unpoison.storage.findings import read_findings
+from unpoison_detector import checkpoint
+from worlds import action, eventually
+
+
+def quote(id, output, partition=None):
+    return action(id, partition or f"p-{id}", kind="tool_result", name="quote", output=output)
+
+
+def usual(count, first=0):
+    return [quote(f"q{number}", {"price": 100.5 + number % 7}) for number in range(first, first + count)]
+
+
+def flagged(store):
+    return sorted((finding.action, finding.check) for finding in read_findings(store))
+
+
+def append(store, *actions):
+    records = [(store.layout.shard_of(one["partition"]), None, json.dumps(one).encode()) for one in actions]
+    store.log.append("actions", records)
+
+
+@pytest.fixture
+def config(tmp_path):
+    path = tmp_path / "unpoison.toml"
+    path.write_text('[tools.quote.schema]\ntype = "object"\nrequired = ["price"]\nproperties.price.type = "number"\n')
+    return path
+
+
+def test_each_kind_of_record_is_judged_once(make_world, config):
+    world = make_world("embedded", config=config)
+    swarm, store = world.swarm, world.store
+    swarm.publish(usual(40))
+    assert flagged(store) == []
+    swarm.publish(
+        [
+            quote("high", {"price": 9000}),
+            quote("chat", '{"price": 0.5}'),
+            quote("nan", {"price": math.nan}),
+            quote("shape", {"cost": 100}),
+            quote("large", {"price": 9000, "page": "x" * 400_000}),
+        ]
+    )
+    append(store, quote("high", {"price": 9000}), quote("q0", {"price": 9000}), {**quote("invalid", {}), "v": 7})
+    store.log.append("actions", [(0, None, b"\xff")])
+    swarm.recover(["q1"])
+    expected = [("chat", "outlier"), ("high", "outlier"), ("large", "outlier"), ("nan", "outlier"), ("shape", "schema")]
+    assert flagged(store) == expected
+    assert store.log.ends("findings") == (5,)
+
+    again = msgspec.json.encode(read_findings(store)[0])
+    store.log.append("findings", [(0, None, record) for record in (b"", b"\xff", b"{}", b"[" * 9999, again)])
+    assert flagged(store) == expected
+
+
+def test_baselines_outlive_short_processes(embedded):
+    for first in range(0, 30, 10):
+        with unpoison.connect() as swarm:
+            swarm.publish(usual(10, first))
+            assert flagged(swarm._store) == []
+    assert [stored[:3] for stored in checkpoint.load(embedded.store).numbers] == [("quote", "output.price", 30)]
+    embedded.swarm.publish([quote("high", {"price": 9000})])
+    with unpoison.connect() as other:
+        assert flagged(other._store) == [("high", "outlier")]
+
+
+def test_a_finding_outlives_a_failed_write(embedded, monkeypatch):
+    store, failures = embedded.store, []
+    real = store.log.append
+
+    def flaky(topic, records):
+        if topic == "findings" and not failures:
+            failures.append(records)
+            raise Unavailable("the log is down.")
+        return real(topic, records)
+
+    monkeypatch.setattr(store.log, "append", flaky)
+    embedded.swarm.publish([quote("nan", math.nan)])
+    assert flagged(store) == [("nan", "outlier")]
+    assert len(failures) == 1
+
+
+def test_the_wait_for_a_stuck_detector_ends(make_world):
+    world = make_world("embedded", timeout_seconds=0.3)
+    with FileLock(world.folder / "swarm" / "detector.lock"), pytest.raises(Unavailable, match="1 records unchecked"):
+        append(world.store, *usual(1))
+        read_findings(world.store)
+
+
+def test_a_bad_config_stops_the_start(make_world, tmp_path):
+    make_world("embedded", config=tmp_path / "absent.toml")
+    with pytest.raises(UnpoisonError, match=r"absent\.toml.*cannot be read"):
+        unpoison.connect()
+
+
+def test_embedded_mode_loads_no_faust(embedded):
+    code = "import sys, unpoison; unpoison.connect().close(); print({'faust', 'unpoison_detector'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{'unpoison_detector'}"
+
+
+def test_on_kafka_through_a_restart(make_world, config, tmp_path, monkeypatch):
+    world = make_world("servers", config=config, services=["journal"])
+    swarm, store, topic = world.swarm, world.store, f"{world.name}.actions"
+    (cwd := tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(cwd)
+    group = Consumer({"bootstrap.servers": world.settings.kafka, "group.id": f"{world.name}.detector"})
+    world.callback(group.close)
+
+    def committed():
+        found = group.committed([TopicPartition(topic, shard) for shard in range(4)], timeout=10)
+        return tuple(max(shard.offset, 0) for shard in found)
+
+    detector = world.spawn("detector")
+    swarm.publish([*usual(40), quote("shape", {"page": "compressible " * 1000})])
+    eventually(lambda: committed() == store.log.ends("actions"), what="the offsets")
+    assert flagged(store) == [("shape", "schema")]
+    assert [one for one in psutil.Process(detector.pid).net_connections() if one.status == "LISTEN"] == []
+    detector.terminate()
+    assert detector.wait(20) == 0
+    assert [line.split(": ", 1)[1] for line in detector.log.read_text().splitlines()] == ["ready"]
+
+    producer = Producer({"bootstrap.servers": world.settings.kafka, "transactional.id": world.name})
+    producer.init_transactions(30)
+    for id, end in (("aborted", producer.abort_transaction), ("high", producer.commit_transaction)):
+        producer.begin_transaction()
+        producer.produce(topic, json.dumps(quote(id, {"price": 9000}, "acme")), partition=store.layout.shard_of("acme"))
+        producer.flush(10)
+        end(30)
+    store.log.append("actions", [(shard, None, b"garbage") for shard in range(4)])
+    append(store, quote("shape", {}), quote("last", {"price": 0.1}, "acme"))
+    world.spawn("detector")
+    eventually(lambda: ("last", "outlier") in flagged(store), what="the last finding")
+    assert flagged(store) == [("high", "outlier"), ("last", "outlier"), ("shape", "schema")]
+    assert store.log.ends("findings") == (3,)
+    assert list(cwd.iterdir()) == []
+
+
+def test_kafka_down_at_start_is_one_line(embedded):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{closed.getsockname()[1]}"
+        env = {"UNPOISON_KAFKA": address, "UNPOISON_REDIS": f"redis://{address}", "UNPOISON_S3": "s3://unused"}
+        (line,) = embedded.cli("serve", "detector", code=1, **env).stderr.strip().splitlines()
+    assert f"Kafka at {address}" in line
