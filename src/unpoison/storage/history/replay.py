@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core import fold
-from unpoison.core.action import Op
+from unpoison.core.action import Action, Op
 from unpoison.core.decoding import decode_accepted
 from unpoison.core.fold import State
 from unpoison.core.ledger import Ledger
@@ -39,7 +39,11 @@ def live_ops(
     for offset, record in segment.records:
         if offset in skipped or offset in held:
             continue
-        writer = _decode(record)
+        try:
+            writer: _Writer | Action = _decode(record)
+        except msgspec.ValidationError:
+            # A field is there twice, and the journal took the last.
+            writer = decode_accepted(record)
         partition = writer.partition
         if partitions is None or partition in partitions:
             ops = (
