@@ -1,23 +1,5 @@
-"""The `unpoison` command."""
+"""The `unpoison` command. Each module imports what is heavy inside its commands, so that `--help` stays quick."""
 
-import typer
+from unpoison.cli.app import main
 
-app = typer.Typer()
-
-
-@app.callback()
-def root() -> None:
-    """Take poison out of a running swarm."""
-
-
-@app.command()
-def serve(name: str) -> None:
-    """Run one service."""
-    from unpoison.runtime import serving
-    from unpoison.runtime.settings import load_settings
-
-    serving.serve(name, load_settings())  # type: ignore[arg-type]
-
-
-def main() -> None:
-    app(prog_name="unpoison")
+__all__ = ["main"]

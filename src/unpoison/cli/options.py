@@ -1,0 +1,18 @@
+"""Arguments that several commands share."""
+
+from typing import Annotated
+
+import typer
+
+
+def text(value: str | None) -> str | None:
+    """A shell can pass bytes that no name or value holds."""
+    try:
+        (value or "").encode()
+    except UnicodeEncodeError:
+        raise typer.BadParameter("it is not valid UTF-8.") from None
+    return value
+
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+OnePartition = Annotated[str | None, typer.Argument(callback=text, help="Only this partition.")]
