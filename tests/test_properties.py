@@ -299,6 +299,7 @@ class History:
         held = {
             recovery.id: sorted((member.partition, member.id) for member in recovery.members() if member.accepted)
             for recovery in ledger.standing()
+            if recovery.first.kind == "recover"
         }
         assert held == {name: sorted(self.model.accepted(made.members)) for name, made in self.model.standing.items()}
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from unpoison.core.fold import ABSENT as ABSENT
     from unpoison.core.plans import Plan as Plan
     from unpoison.core.plans import Report as Report
+    from unpoison.core.prices import price as price
     from unpoison.runtime.connection import connect as connect
     from unpoison.runtime.connection import connect_async as connect_async
     from unpoison.sdk.aio import AsyncStep as AsyncStep
@@ -28,6 +29,7 @@ _MODULES = {
     "core.errors": ("Refused", "Tainted", "Unavailable", "UnpoisonError"),
     "core.fold": ("ABSENT",),
     "core.plans": ("Plan", "Report"),
+    "core.prices": ("price",),
     "runtime.connection": ("connect", "connect_async"),
     "sdk.aio": ("AsyncStep", "AsyncSwarm", "AsyncThread"),
     "sdk.step": ("Step",),

@@ -12,7 +12,7 @@ from unpoison.core.rounds import Outcome
 from unpoison.core.routing import Cut, Place
 from unpoison.storage.admin import REPAIRED
 from unpoison.storage.history.rounds import Rounds
-from unpoison.storage.planning.draft import Draft, current_cut, standing
+from unpoison.storage.planning.draft import Draft, current_cut
 from unpoison.storage.planning.naming import named_places
 from unpoison.storage.planning.strategy import faster_strategy
 from unpoison.storage.progress import Progress
@@ -62,9 +62,7 @@ class Recovering:
 
     def _draft(self, command: Recover | Undo, rounds: Rounds, cut: Cut) -> Draft:
         if isinstance(command, Undo):
-            return Draft(
-                self.store, rounds.ledger, cut, self.progress, undoing=standing(rounds.ledger, command.recovery).id
-            )
+            return Draft(self.store, rounds.ledger, cut, self.progress, undoing=command.recovery)
         draft = Draft(self.store, rounds.ledger, cut, self.progress)
         draft.name(named_places(self.store, command, cut, self.progress), command)
         return draft
@@ -101,7 +99,7 @@ class Recovering:
     def _intent(command: Recover | Undo, draft: Draft) -> Outcome:
         intent = Outcome(round=0, kind=command.command, command=command.id, by=command.by, why=command.why)
         if isinstance(command, Undo):
-            return structs.replace(intent, recovery=command.recovery)
+            return structs.replace(intent, recovery=command.recovery, named=draft.named)
         return structs.replace(
             intent, recovery=command.id, reach=command.reach, named=draft.named, ignore=tuple(command.ignore)
         )

@@ -6,11 +6,12 @@ from typing import Any
 
 import msgspec
 
-from unpoison.core.commands import Command, Recover, TakeSnapshot, Undo, decode_command, id_of
+from unpoison.core.commands import Command, MarkFailed, Recover, TakeSnapshot, Undo, decode_command, id_of
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.core.plans import Report
 from unpoison.storage import sealed
 from unpoison.storage.admin import Result, result_name
+from unpoison.storage.history import recoveries
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.log import Record
 from unpoison.storage.store import Store
@@ -101,7 +102,8 @@ class Replayer:
             if isinstance(command, TakeSnapshot):
                 self._snapshots[offset] = Snapshotting(self._store, command.id, events)
                 return
-            result = Result(status="done", fields=msgspec.to_builtins(self._carry_out(command, events)))
+            answer = self._mark_failed(command) if isinstance(command, MarkFailed) else self._carry_out(command, events)
+            result = Result(status="done", fields=msgspec.to_builtins(answer))
         except UnpoisonError as error:
             if self._took_effect(command):
                 raise Unavailable(
@@ -112,6 +114,13 @@ class Replayer:
             )
             result = Result(status="failed", fields=fields)
         self._end(command.id, result)
+
+    def _mark_failed(self, command: MarkFailed) -> dict[str, str]:
+        if command.recovery not in [recovery.id for recovery in recoveries.ordered(self._rounds.refresh())]:
+            raise Refused(f"there is no recovery {command.recovery!r}. `unpoison history` lists them.")
+        failure = recoveries.Failure(by=command.by, why=command.why)
+        sealed.decide(self._store.objects, recoveries.failure_name(command.recovery), failure)
+        return {"recovery": command.recovery}
 
     def _carry_out(self, command: Recover | Undo, events: Events) -> Report:
         """Rides out a short outage."""

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Strategy
 from unpoison.core.reach import Reach
+from unpoison.core.redoing import REDO_GROUP
 
 _Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
 _Model = TypeVar("_Model", bound=BaseModel)
@@ -67,6 +68,12 @@ class Recover(_Command, Target):
     strategy: Strategy | None = None
     max_removed: Annotated[int, Field(ge=0, strict=True)] | None = None
 
+    @model_validator(mode="after")
+    def _id_is_free(self) -> Self:
+        if self.id.startswith(REDO_GROUP):
+            raise ValueError(f"ids that start with {REDO_GROUP} are Unpoison's own")
+        return self
+
 
 class Undo(_Command):
     command: Literal["undo"] = "undo"
@@ -74,11 +81,16 @@ class Undo(_Command):
     strategy: Strategy | None = None
 
 
+class MarkFailed(_Command):
+    command: Literal["failed"] = "failed"
+    recovery: _Name
+
+
 class TakeSnapshot(_Command):
     command: Literal["snapshot"] = "snapshot"
 
 
-Command = Recover | Undo | TakeSnapshot
+Command = Recover | Undo | MarkFailed | TakeSnapshot
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])
 
 

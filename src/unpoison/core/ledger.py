@@ -8,6 +8,7 @@ from unpoison.core import spans
 from unpoison.core.action import Action
 from unpoison.core.keytable import KeyTable
 from unpoison.core.reach import LINKS, links
+from unpoison.core.redoing import redo_group
 from unpoison.core.rounds import Held, Member, Outcome
 from unpoison.core.routing import Layout, Place, position_of
 from unpoison.core.spans import OPEN, Span
@@ -15,7 +16,10 @@ from unpoison.core.spans import OPEN, Span
 
 @dataclass(eq=False)
 class Recovery:
-    """The round that began a recovery, those that extended it, and the one that undid it."""
+    """The round that began a recovery, those that extended it, and the one that undid it.
+
+    An undo begins one too, which holds out the steps that were redone for the recovery that it ends.
+    """
 
     first: Outcome
     extensions: list[Outcome] = field(default_factory=list)
@@ -23,7 +27,7 @@ class Recovery:
 
     @property
     def id(self) -> str:
-        return self.first.recovery
+        return redo_group(self.first.recovery) if self.first.kind == "undo" else self.first.recovery
 
     def members(self) -> Iterator[Member]:
         for outcome in (self.first, *self.extensions):
@@ -59,21 +63,23 @@ class Ledger:
     def add(self, outcome: Outcome) -> None:
         if outcome.round != self.decided + 1:
             raise ValueError(f"round {outcome.round} cannot follow round {self.decided}")
-        if outcome.kind == "recover":
-            self.recoveries[outcome.recovery] = Recovery(outcome)
-            self._index(outcome)
-        elif outcome.kind == "extend":
+        if outcome.kind == "extend":
             self.recoveries[outcome.recovery].extensions.append(outcome)
-            self._index(outcome)
-        elif outcome.kind == "undo":
-            self.recoveries[outcome.recovery].undo = outcome
+            self._index(_Hold(self.recoveries[outcome.recovery], outcome))
+        elif outcome.kind in ("recover", "undo"):
+            hold = _Hold(Recovery(outcome), outcome)
+            self.recoveries[hold.recovery.id] = hold.recovery
+            self._index(hold)
+            if outcome.kind == "undo":
+                self.recoveries[outcome.recovery].undo = outcome
+                self._by_id[hold.recovery.id].append(hold)
         if outcome.kind != "aborted":
             self.outcomes[outcome.round] = outcome
             self.round = outcome.round
         self.decided = outcome.round
 
-    def _index(self, outcome: Outcome) -> None:
-        hold = _Hold(self.recoveries[outcome.recovery], outcome)
+    def _index(self, hold: _Hold) -> None:
+        outcome = hold.outcome
         self._holds.append(hold)
         for member in outcome.members:
             self._by_id[member.id].append(hold)

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct
 
+from unpoison.core.prices import Pricing
 from unpoison.core.reach import Reach
 
 Strategy = Literal["replay", "rollback"]
@@ -41,12 +42,31 @@ class Replayed(Struct, frozen=True):
     end: int
 
 
+class Spread(Struct, frozen=True):
+    """Ignoring the reads of this key would keep `steps` steps."""
+
+    partition: str
+    key: str
+    steps: int
+
+
+class Explanation(Struct, frozen=True):
+    counts: dict[Reach, int]
+    exposed: list[str]
+    """Steps that the plan keeps, though `context` reach would take them."""
+    spread: list[Spread]
+    pricing: Pricing
+
+
 class Plan(Struct, kw_only=True):
     reach: Reach
     removed: list[str]
+    restored: list[str] = []
+    """What an undo makes live again."""
     changes: list[Change]
     steps: list[Removal]
     warnings: list[str]
+    explanation: Explanation | None = None
 
 
 class Report(Plan, kw_only=True):

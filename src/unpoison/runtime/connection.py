@@ -7,6 +7,7 @@ from unpoison.runtime.embedded import Embedded
 from unpoison.runtime.settings import Settings, load_settings
 from unpoison.runtime.stores import open_store
 from unpoison.sdk.swarm import Swarm
+from unpoison.storage.planning.explaining import Costs
 
 if TYPE_CHECKING:
     from unpoison.sdk.aio import Connecting
@@ -15,7 +16,8 @@ if TYPE_CHECKING:
 def open_swarm(settings: Settings) -> Swarm:
     store = open_store(settings)
     try:
-        return Swarm(store, store.close if settings.kafka else Embedded(store, settings).close)
+        costs = Costs(settings.failure_cost, settings.step_cost, settings.second_cost)
+        return Swarm(store, costs, store.close if settings.kafka else Embedded(store, settings).close)
     except BaseException:
         store.close()
         raise

@@ -21,6 +21,9 @@ class Settings(BaseSettings):
     snapshot_actions: int = Field(5000, ge=1)
     snapshot_seconds: float = Field(60, gt=0)
     timeout_seconds: float = Field(20, gt=0)
+    failure_cost: float = Field(100, ge=0)
+    step_cost: float = Field(0.02, ge=0)
+    second_cost: float = Field(0.01, ge=0)
     config: Path | None = None
     ready_file: Path | None = None
 

@@ -1,11 +1,13 @@
 """The asyncio twin. Whatever waits on a server runs in a worker thread, so the event loop never blocks."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
 from contextlib import asynccontextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
+from unpoison.sdk.redo import Redo, Redone
 from unpoison.sdk.step import BaseStep
 from unpoison.sdk.swarm import Swarm
 from unpoison.sdk.thread import BaseThread
@@ -70,6 +72,7 @@ class AsyncSwarm:
 
     def __init__(self, swarm: Swarm) -> None:
         self._swarm = swarm
+        self.on_redo = swarm.on_redo
 
     def thread(self, agent: str, *, partition: str | None = None, resume: str | None = None) -> AsyncThread:
         return AsyncThread(self._swarm._store, agent, partition, resume)
@@ -79,7 +82,29 @@ class AsyncSwarm:
     publish = _twin(Swarm.publish)
     plan = _twin(Swarm.plan)
     recover = _twin(Swarm.recover)
+    plan_undo = _twin(Swarm.plan_undo)
+    undo = _twin(Swarm.undo)
+    history = _twin(Swarm.history)
+    why = _twin(Swarm.why)
     close = _twin(Swarm.close)
+
+    async def redo(
+        self, recovery: str, *, correct: Mapping[str, Any] | None = None, skip_unhandled: bool = False
+    ) -> Redone:
+        swarm = self._swarm
+        redo = await asyncio.to_thread(Redo, swarm._store, recovery, swarm._handlers, correct or {}, skip_unhandled)
+        for offer in redo.offers():
+            thread = self.thread(offer.action.agent, partition=offer.action.partition)
+            try:
+                async with thread.step(**redo.arguments(offer, thread)) as step:
+                    redo.prepare(offer, step)
+                    if inspect.isawaitable(running := offer.handler(step)):
+                        await running
+                    await asyncio.to_thread(redo.keep_later_work, offer, step)
+                redo.succeed(offer, step)
+            except Exception as error:
+                redo.fail(offer, error)
+        return redo.result
 
     async def __aenter__(self) -> Self:
         return self

@@ -1,4 +1,4 @@
-"""What operators do: plan here, and have the replayer act."""
+"""What operators do: plan and look back here, and have the replayer act."""
 
 import getpass
 from typing import Any
@@ -6,23 +6,77 @@ from typing import Any
 import msgspec
 
 from unpoison.core.commands import Command, Target
-from unpoison.core.plans import Plan
+from unpoison.core.errors import Refused
+from unpoison.core.plans import Explanation, Plan
+from unpoison.core.prices import WhatIf
 from unpoison.storage import admin
+from unpoison.storage.history import recoveries
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.history.provenance import Chain, Provenance
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.planning.draft import Draft, current_cut
-from unpoison.storage.planning.naming import named_places
+from unpoison.storage.planning.explaining import Costs, Explainer
+from unpoison.storage.planning.naming import locate, named_places
 from unpoison.storage.planning.strategy import faster_strategy
 from unpoison.storage.progress import Progress, quiet
 from unpoison.storage.store import Store
 
 
-def plan(store: Store, target: Target, progress: Progress = quiet) -> Plan:
+def plan(
+    store: Store, target: Target, progress: Progress = quiet, costs: Costs | None = None, what_if: WhatIf | None = None
+) -> Plan:
+    """With `costs`, the plan also explains itself, which takes the sets of the other reaches too."""
     rounds = Rounds(store)
     cut = current_cut(store, rounds)
     draft = Draft(store, rounds.ledger, cut, progress)
     draft.name(named_places(store, target, cut, progress), target)
     draft.rebuild(faster_strategy(store, draft))
+    planned = draft.plan()
+    if costs:
+        explainer = Explainer(store, rounds.ledger, cut, draft.named, target, progress)
+        planned.explanation = explainer.explain(draft.closure, costs, what_if or WhatIf())
+    return planned
+
+
+def weigh(store: Store, target: Target, costs: Costs, what_if: WhatIf, progress: Progress = quiet) -> Explanation:
+    """Counts and prices alone, to choose a reach by."""
+    rounds = Rounds(store)
+    cut = current_cut(store, rounds)
+    named = named_places(store, target, cut, progress)
+    return Explainer(store, rounds.ledger, cut, named, target, progress).explain(None, costs, what_if)
+
+
+def plan_undo(store: Store, recovery: str, progress: Progress = quiet) -> Plan:
+    rounds = Rounds(store)
+    cut = current_cut(store, rounds)
+    draft = Draft(store, rounds.ledger, cut, progress, undoing=recovery)
+    draft.rebuild(faster_strategy(store, draft))
     return draft.plan()
+
+
+def history(store: Store) -> list[recoveries.PastRecovery]:
+    return recoveries.history(store.objects, Rounds(store).refresh())
+
+
+def why(store: Store, action: str | None, partition: str | None, key: str | None, limit: int) -> Chain:
+    rounds = Rounds(store)
+    cut = current_cut(store, rounds)
+    provenance = Provenance(store, rounds.ledger, cut)
+    if action is not None and key is None:
+        return provenance.chain(locate(store, [action], partition, cut), None, limit)
+    if action is not None or partition is None or key is None:
+        raise Refused("ask why about either an action, or a key with its partition.")
+    return provenance.chain(provenance.contributors((partition, key), max(cut)), (partition, key), limit)
+
+
+def state_at(store: Store, partition: str | None, action: str) -> tuple[str, dict[str, object]]:
+    """A partition, by default the action's own, and its JSON values at that action."""
+    rounds, lineage = Rounds(store), ViewLineage(store)
+    cut = current_cut(store, rounds)
+    is_there = any(name == partition for name, _ in lineage.find([action], cut)[action])
+    entry = lineage.entries(locate(store, [action], partition if is_there else None, cut), cut)[0]
+    partition = entry.action.partition if partition is None else partition
+    return partition, Provenance(store, rounds.ledger, cut).state_at(partition, entry)
 
 
 def envelope(store: Store, id: str | None = None, why: str = "") -> dict[str, Any]:

@@ -1,21 +1,29 @@
 """A connection to one swarm."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeVar
 
 import msgspec
 
-from unpoison.core.commands import Recover, Target, build
+from unpoison.core.commands import Recover, Target, Undo, build
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Plan, Report, Strategy
+from unpoison.core.prices import WhatIf, what_if
 from unpoison.core.reach import Reach
-from unpoison.core.values import from_stored, to_plain
+from unpoison.core.values import from_plain, from_stored, to_plain
 from unpoison.sdk import operating
 from unpoison.sdk.publishing import Published, Publisher
 from unpoison.sdk.reading import read_all, read_key, read_prefix
+from unpoison.sdk.redo import Handler, Handlers, Redo, Redone
 from unpoison.sdk.step import name_of
 from unpoison.sdk.thread import Thread
+from unpoison.storage.history.provenance import Chain
+from unpoison.storage.history.recoveries import PastRecovery
+from unpoison.storage.planning.explaining import Costs
 from unpoison.storage.store import Store
+
+_Handler = TypeVar("_Handler", bound=Handler)
 
 
 def _ids(actions: Iterable[str]) -> list[str]:
@@ -25,15 +33,21 @@ def _ids(actions: Iterable[str]) -> list[str]:
 class Swarm:
     """Made by `unpoison.connect()`. One connection may serve many Python threads."""
 
-    def __init__(self, store: Store, close: Callable[[], None]) -> None:
-        self._store, self._close = store, close
+    def __init__(self, store: Store, costs: Costs, close: Callable[[], None]) -> None:
+        self._store, self._costs, self._close = store, costs, close
+        self._handlers: Handlers = {}
 
     def thread(self, agent: str, *, partition: str | None = None, resume: str | None = None) -> Thread:
         """A new thread, or the one with the id `resume`. Its steps write to `partition`, by default the agent's name."""
         return Thread(self._store, agent, partition, resume)
 
-    def state(self, partition: str | None = None) -> dict[str, Any]:
-        """One partition's keys and values, or those of every partition by its name. Not a recorded read."""
+    def state(self, partition: str | None = None, *, at: str | None = None) -> dict[str, Any]:
+        """One partition's keys and values, or every partition's by its name. Not a recorded read.
+
+        With `at`, the partition (by default that action's own) as it was at the action.
+        """
+        if at is not None:
+            return {key: from_plain(value) for key, value in operating.state_at(self._store, partition, at)[1].items()}
         if partition is None:
             return {name: _decoded(keys) for name, keys in sorted(read_all(self._store))}
         return _decoded(read_prefix(self._store, name_of(partition, "partition"), "")[1])
@@ -55,30 +69,92 @@ class Swarm:
                 publisher.refuse(number, str(error))
         return publisher.finish()
 
-    def plan(self, actions: Iterable[str], *, reach: Reach = "context", partition: str | None = None) -> Plan:
-        """What `recover` would remove and change. Changes nothing."""
-        return operating.plan(self._store, build(Target, actions=_ids(actions), reach=reach, partition=partition))
-
-    def recover(
+    def plan(
         self,
-        actions: Iterable[str],
+        actions: Iterable[str] = (),
         *,
         reach: Reach = "context",
         partition: str | None = None,
+        select: Mapping[str, Any] | None = None,
+        ignore: Iterable[tuple[str, str]] = (),
+        explain: bool = True,
+        assume: Mapping[str, Mapping[str, float]] | None = None,
+        failure_cost: float | None = None,
+    ) -> Plan:
+        """What `recover` would remove and change, with the counts and prices of every reach. Changes nothing."""
+        target = build(Target, actions=_ids(actions), reach=reach, partition=partition, select=select, ignore=ignore)
+        return operating.plan(
+            self._store, target, costs=self._costs if explain else None, what_if=what_if(assume, failure_cost)
+        )
+
+    def recover(
+        self,
+        actions: Iterable[str] = (),
+        *,
+        reach: Reach | Literal["auto"] = "context",
+        partition: str | None = None,
+        select: Mapping[str, Any] | None = None,
+        ignore: Iterable[tuple[str, str]] = (),
         strategy: Strategy | None = None,
         max_removed: int | None = None,
         why: str = "",
     ) -> Report:
         """Take the actions and their dependents out of state. Returns once the view shows it."""
+        target = {"actions": _ids(actions), "partition": partition, "select": select, "ignore": list(ignore)}
+        if reach == "auto":
+            reach = operating.weigh(self._store, build(Target, **target), self._costs, WhatIf()).pricing.choice
         fields = {
-            "actions": _ids(actions),
             "reach": reach,
-            "partition": partition,
             "strategy": strategy,
             "max_removed": max_removed,
+            **operating.envelope(self._store, why=why),
         }
-        command = build(Recover, **operating.envelope(self._store, why=why), **fields)
+        return msgspec.convert(operating.order(self._store, build(Recover, **target, **fields)), Report)
+
+    def plan_undo(self, recovery: str) -> Plan:
+        """What `undo` would change."""
+        return operating.plan_undo(self._store, recovery)
+
+    def undo(self, recovery: str, *, why: str = "") -> Report:
+        """Make a recovery's set live again, and hold out what was redone for it. Other work since then stays."""
+        command = build(Undo, recovery=recovery, **operating.envelope(self._store, why=why))
         return msgspec.convert(operating.order(self._store, command), Report)
+
+    def history(self) -> list[PastRecovery]:
+        """Every recovery, oldest first."""
+        return operating.history(self._store)
+
+    def why(
+        self, action: str | None = None, *, partition: str | None = None, key: str | None = None, limit: int = 200
+    ) -> Chain:
+        """The chain from an action, or from a key's value, back to its sources."""
+        return operating.why(self._store, action, partition, key, limit)
+
+    def on_redo(self, name: str, *, agent: str | None = None) -> Callable[[_Handler], _Handler]:
+        """Register the function that runs a step of this name again. It is given the new step."""
+
+        def register(handler: _Handler) -> _Handler:
+            self._handlers[name, agent] = handler
+            return handler
+
+        return register
+
+    def redo(self, recovery: str, *, correct: Mapping[str, Any] | None = None, skip_unhandled: bool = False) -> Redone:
+        """Offer a recovery's removed steps to this connection's handlers. Calling it again goes on where it stopped."""
+        redo = Redo(self._store, recovery, self._handlers, correct or {}, skip_unhandled)
+        for offer in redo.offers():
+            thread = self.thread(offer.action.agent, partition=offer.action.partition)
+            try:
+                with thread.step(**redo.arguments(offer, thread)) as step:
+                    redo.prepare(offer, step)
+                    if inspect.iscoroutine(running := offer.handler(step)):
+                        running.close()
+                        raise Refused("the handler is a coroutine function, which needs `connect_async()`.")
+                    redo.keep_later_work(offer, step)
+                redo.succeed(offer, step)
+            except Exception as error:
+                redo.fail(offer, error)
+        return redo.result
 
     def close(self) -> None:
         self._close()

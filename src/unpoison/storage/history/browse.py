@@ -25,10 +25,16 @@ class Written(Struct):
     verdict: Verdict
 
     def mentions(self, text: str) -> bool:
-        """Whether any string, name or number in it holds the text, whatever the case."""
-        wanted = msgspec.json.encode(text.casefold())[1:-1].decode()
-        whole = msgspec.json.encode(self.fields).decode().casefold()
-        return wanted in whole or text.casefold() in whole
+        """Whether any of its values, or a name inside one, holds the text, whatever the case."""
+        wanted, values = text.casefold(), list(self.fields.values())
+        while values:
+            if isinstance(value := values.pop(), dict):
+                values += [*value, *value.values()]
+            elif isinstance(value, list):
+                values += value
+            elif wanted in (value if isinstance(value, str) else msgspec.json.encode(value).decode()).casefold():
+                return True
+        return False
 
 
 def browse(

@@ -12,6 +12,7 @@ from unpoison.core.routing import Cut, Place, Slot
 from unpoison.core.verdicts import Entry
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.planning.redone import redone_for
 from unpoison.storage.planning.repair import Repair
 from unpoison.storage.progress import Progress
 from unpoison.storage.store import Store
@@ -48,7 +49,7 @@ def strides(start: Cut, end: Cut) -> Iterator[tuple[Cut, Cut]]:
 
 def standing(ledger: Ledger, recovery: str) -> Recovery:
     found = ledger.recoveries.get(recovery)
-    if found is None:
+    if found is None or found.first.kind != "recover":
         raise Refused(f"there is no recovery {recovery!r}; nothing was changed. `unpoison history` lists them.")
     if found.undo:
         raise Refused(f"the recovery {recovery!r} is undone already; nothing was changed.")
@@ -69,8 +70,17 @@ class Draft:
         self._lineage = ViewLineage(store)
         self._stale: set[Slot] = set()
         if undoing is not None:
-            for before, after in zip(ledger.held(ledger.round), self.repair.held, strict=True):
-                self._stale.update(first_differences(before, after))
+            self._undo(standing(ledger, undoing))
+
+    def _undo(self, recovery: Recovery) -> None:
+        for before, after in zip(self._ledger.held(self._ledger.round), self.repair.held, strict=True):
+            self._stale.update(first_differences(before, after))
+        self.closure = Closure(self._lineage, self._ledger, self._store.layout, self.cut, "only")
+        self._hold_redone(self.closure, recovery.id, self.cut)
+
+    def _hold_redone(self, closure: Closure, recovery: str, folded: Cut) -> None:
+        self.named = tuple(redone_for(self._lineage, self._ledger, recovery, self.cut))
+        self._hold(closure.add(self.named), folded)
 
     def name(self, places: Iterable[Place], target: Target) -> None:
         """Start a recovery."""
@@ -122,6 +132,8 @@ class Draft:
             gap = self._lineage.between(start, self.cut)
             if self.closure:
                 self._hold(self.closure.advance(self.cut, gap), start)
+                if self._undoing and any(entry.action.part_of for entry in gap):
+                    self._hold_redone(self.closure, self._undoing, start)
             self.repair.advance(gap)
         self.rebuild("rollback")
 
@@ -130,10 +142,19 @@ class Draft:
         return sum(member.accepted for member in self.members)
 
     def plan(self) -> Plan:
-        steps = removals(self.closure) if self.closure else []
+        if self.closure is None:
+            raise ValueError("a draft has no plan before it names something")
+        steps, reach, restored = removals(self.closure), self.closure.reach, []
+        if self._undoing:
+            undone, held = self._ledger.recoveries[self._undoing], self.repair.held
+            reach = undone.first.reach
+            restored = [
+                member.id for member in undone.members() if member.accepted and member.offset not in held[member.shard]
+            ]
         return Plan(
-            reach=self.closure.reach if self.closure else self._ledger.recoveries[self._undoing or ""].first.reach,
+            reach=reach,
             removed=[step.id for step in steps],
+            restored=restored,
             changes=self.repair.changes(self.cut),
             steps=steps,
             warnings=list(dict.fromkeys(self.warnings)),

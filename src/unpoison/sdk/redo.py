@@ -1,0 +1,175 @@
+"""Running removed steps again, in causal order, through the handlers that agents have registered."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+
+from unpoison.core.action import Action, Op, Read
+from unpoison.core.causality import causal_order
+from unpoison.core.errors import Refused, Unavailable
+from unpoison.core.redoing import redo_group, redo_id
+from unpoison.core.routing import Place
+from unpoison.core.values import from_plain, to_plain
+from unpoison.core.verdicts import Entry
+from unpoison.sdk.step import BaseStep
+from unpoison.sdk.thread import BaseThread
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.planning.draft import current_cut, standing
+from unpoison.storage.planning.naming import some
+from unpoison.storage.planning.redone import redos_of
+from unpoison.storage.store import Store
+
+Handler = Callable[[Any], Any]
+Handlers = dict[tuple[str, str | None], Handler]
+"""By the step's name, and its agent or None for any."""
+
+
+class Redone(Struct):
+    """What became of each removed step, by its id. Poison that was not corrected is in no list."""
+
+    redone: list[str] = []
+    earlier: list[str] = []
+    """Redone before this call."""
+    unhandled: list[str] = []
+    waiting: list[str] = []
+    """These used the work of a step that is unhandled, failed or waiting."""
+    failed: dict[str, str] = {}
+
+
+@dataclass
+class Offer:
+    entry: Entry
+    handler: Handler
+
+    @property
+    def action(self) -> Action:
+        return self.entry.action
+
+
+class Redo:
+    """The order and the bookkeeping. The caller runs the handlers, with or without asyncio."""
+
+    def __init__(
+        self, store: Store, recovery: str, handlers: Handlers, correct: Mapping[str, Any], skip_unhandled: bool
+    ) -> None:
+        self.result = Redone()
+        self._store, self._recovery, self._handlers, self._skip = store, recovery, handlers, skip_unhandled
+        self._correct = {
+            identity: to_plain(value, f"the correction of {identity!r}") for identity, value in correct.items()
+        }
+        self._lineage, self._rounds = ViewLineage(store), Rounds(store)
+        cut = current_cut(store, self._rounds)
+        ledger = self._rounds.ledger
+        members = standing(ledger, recovery).members()
+        self._order = causal_order(self._lineage.entries([(member.shard, member.offset) for member in members], cut))
+        self._earlier = redos_of(self._lineage, ledger, self._order.entries, cut)
+        self._poison = {place for found in ledger.standing() for place in found.first.named}
+        self._removed = {member.id for found in ledger.standing() for member in found.members()}
+        self._successors: dict[str, str] = {}
+        """For each redone step, its redo."""
+        self._contexts: dict[str, str | None] = {}
+        """For each removed step, the live action that a redone follower follows in its place."""
+        self._missing: set[Place] = set()
+        self._check_corrections()
+
+    def _check_corrections(self) -> None:
+        poison = {entry.action.id: entry.action for entry in self._order.entries if entry.place in self._poison}
+        if strangers := sorted(self._correct.keys() - poison.keys()):
+            raise Refused(f"only poison can be corrected, and {self._recovery!r} does not name {some(strangers)}.")
+        for identity in self._correct:
+            action = poison[identity]
+            if not self._handler(action) and (len(action.ops) != 1 or action.ops[0].op == "delete"):
+                raise Refused(
+                    f"{identity!r} did not write exactly one value, so there is no one place for its correction. Register "
+                    f"a handler for the step {action.name!r}, which finds the correction in `step.output`."
+                )
+
+    def _handler(self, action: Action) -> Handler | None:
+        name = action.name or ""
+        return self._handlers.get((name, action.agent)) or self._handlers.get((name, None))
+
+    def offers(self) -> Iterator[Offer]:
+        """The caller ends each offer with `succeed` or `fail` before it takes the next."""
+        for entry in self._order.entries:
+            action, place = entry.action, entry.place
+            self._contexts[action.id] = self._context(action.follows)
+            if not entry.accepted or action.effect:
+                continue
+            if earlier := self._earlier.get(place):
+                self._recall(entry, earlier)
+            elif place in self._poison:
+                if action.id in self._correct:
+                    yield Offer(entry, self._handler(action) or self._correcting(action))
+            elif (handler := self._handler(action)) is None:
+                self.result.unhandled.append(action.id)
+                self._missing.update(() if self._skip else [place])
+            elif self._order.needs[place] & self._missing:
+                self.result.waiting.append(action.id)
+                self._missing.add(place)
+            else:
+                yield Offer(entry, handler)
+
+    def _recall(self, entry: Entry, redo: Entry) -> None:
+        identity = entry.action.id
+        if not redo.accepted:
+            self.result.failed[identity] = f"its redo {redo.action.id} was refused"
+        else:
+            self.result.earlier.append(identity)
+        if redo.accepted and redo.action.id not in self._removed:
+            self._successors[identity] = self._contexts[identity] = redo.action.id
+        else:
+            self._missing.add(entry.place)
+
+    def _context(self, follows: str | None) -> str | None:
+        return self._contexts.get(follows) if follows in self._removed and follows else follows
+
+    def _correcting(self, action: Action) -> Handler:
+        def correct(step: BaseStep) -> None:
+            step._ops.append(Op(action.ops[0].op, action.ops[0].key, self._correct[action.id]))
+
+        return correct
+
+    def arguments(self, offer: Offer, thread: BaseThread) -> dict[str, Any]:
+        """Puts a new thread in the original's place, and gives the arguments for its step."""
+        action = offer.action
+        thread.id, thread._last = f"{action.thread or action.id}/redone", self._contexts[action.id]
+        identity = redo_id(self._recovery, action.partition, action.id)
+        return {"name": action.name, "kind": action.kind, "input": from_plain(action.input), "id": identity}
+
+    def prepare(self, offer: Offer, step: BaseStep) -> None:
+        action = offer.action
+        step._action.part_of, step.output = redo_group(self._recovery), from_plain(self._correct.get(action.id))
+        parents = (self._successors.get(parent, parent) for parent in action.parents)
+        step.uses(*(parent for parent in parents if parent not in self._removed))
+
+    def keep_later_work(self, offer: Offer, step: BaseStep) -> None:
+        """A redo lands at the log's end, but belongs where its original was, before the good work done since."""
+        store, (shard, offset), partition = self._store, offer.entry.place, offer.action.partition
+        if (head := store.view.heads()[shard]) is None or head.position < head.ready_at:
+            raise Unavailable("the view is being rebuilt. Try again shortly.")
+        cut, ledger = store.at(shard, head.position), self._rounds.refresh(head.round)
+
+        def later(letter: str, key: str) -> Iterator[Entry]:
+            (offsets,) = self._lineage.writes(letter, [((partition, key), offset + 1, head.position)], cut)
+            entries = self._lineage.stream([(shard, at) for at in offsets if not ledger.holders((shard, at))], cut)
+            return (entry for entry in entries if entry.action.part_of != step._action.part_of)
+
+        for key, resets in Action(id="", partition="", agent="", ops=tuple(step._ops)).touched().items():
+            if any(later("s", key)):
+                step._ops = [op for op in step._ops if op.key != key]
+            elif resets and (ops := [op for entry in later("w", key) for op in entry.action.ops if op.key == key]):
+                step._ops += ops
+                step._reads[Read(store.layout.token(shard, head.position), key)] = None
+
+    def succeed(self, offer: Offer, step: BaseStep) -> None:
+        self._successors[offer.action.id] = self._contexts[offer.action.id] = step.id
+        self.result.redone.append(offer.action.id)
+
+    def fail(self, offer: Offer, error: Exception) -> None:
+        if isinstance(error, Unavailable):
+            raise error
+        self._missing.add(offer.entry.place)
+        self.result.failed[offer.action.id] = f"{type(error).__name__}: {error}"
