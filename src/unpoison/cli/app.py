@@ -46,7 +46,11 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
             _discard_output()
             message = "the output was closed before its end."
         except OSError as error:
-            message = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+            message = (
+                f"{error}."
+                if error.filename is None
+                else f"{error.filename or repr(error.filename)}: {error.strerror}."
+            )
         try:
             output.error(message)
             if arguments["as_json"]:
