@@ -1,0 +1,1 @@
+"""Benchmarks on real Kafka, Redis and MinIO. Run them with `make bench`."""
