@@ -19,6 +19,7 @@ REDIS_VERSION = "8.8.0"
 MINIO_VERSION = "2025.01.20.14.49.07"
 OPENJDK_VERSION = "21.0.10"
 MAVEN_VERSION = "3.9.16"
+BUBBLEWRAP_VERSION = "0.11.1"
 
 _OLDEST_JAVA = 17
 _OLDEST_MAVEN = (3, 6, 3)
@@ -68,6 +69,14 @@ def install() -> Programs:
         redis=_from_conda_forge("redis-server", REDIS_VERSION) / "bin" / "redis-server",
         minio=_from_conda_forge("minio-server", MINIO_VERSION) / "bin" / "minio",
     )
+
+
+def path_with_bubblewrap() -> str:
+    """A value for PATH on which `bwrap` is found: the machine's own, or else conda-forge's."""
+    path = os.environ.get("PATH", os.defpath)
+    if shutil.which("bwrap"):
+        return path
+    return f"{path}{os.pathsep}{_from_conda_forge('bubblewrap', BUBBLEWRAP_VERSION) / 'bin'}"
 
 
 def cached(name: str, fill: Callable[[Path], None]) -> Path:
