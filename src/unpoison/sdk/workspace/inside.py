@@ -131,8 +131,13 @@ def main() -> None:
         sys.exit("This runs only as the first process of a sandbox.")
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     request = json.load(sys.stdin.buffer)
-    lay_out(request.pop("tree"))
-    report = run(request)
+    report: dict[str, Any]
+    try:
+        lay_out(request.pop("tree"))
+    except OSError as error:
+        report = {"failure": f"could not get its tree into {request['memory_mb']} MiB of memory ({error})"}
+    else:
+        report = run(request)
     if not report["failure"]:
         report.update(collect(request["max_bytes"], request["max_entries"]))
     print("\n" + json.dumps(report))
