@@ -24,6 +24,7 @@ _PRODUCER: dict[str, Any] = {
 _DENIED = (KafkaError.TOPIC_AUTHORIZATION_FAILED, KafkaError.CLUSTER_AUTHORIZATION_FAILED)
 _client_log = logging.getLogger("unpoison.librdkafka")
 _client_log.addHandler(logging.NullHandler())
+_client_log.propagate = False  # It reports every failed connection. The errors raised here say it once.
 
 
 class _Deliveries:

@@ -110,4 +110,9 @@ class Topics:
                 isolation_level=IsolationLevel.READ_COMMITTED,
                 request_timeout=REQUEST_SECONDS,
             )
-            return tuple(found[shard].result().offset for shard in wanted)
+            try:
+                return tuple(found[shard].result().offset for shard in wanted)
+            except KafkaException:
+                # After a broker's restart, the client keeps a stale leader epoch until it fetches metadata again.
+                self._admin.list_topics(self.name(topic), timeout=REQUEST_SECONDS)
+                raise
