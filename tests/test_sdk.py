@@ -181,7 +181,7 @@ def test_publish_counts_every_verdict(world):
 
 
 def test_state_keeps_a_partition_whole_across_pages(world, monkeypatch):
-    monkeypatch.setattr("unpoison.sdk.reading._PAGE_KEYS", 3)
+    monkeypatch.setattr("unpoison.storage.reading._PAGE_KEYS", 3)
     expected = {f"p{n}": {f"k{key}": key for key in range(n + 1)} for n in range(12)}
     world.swarm.publish(
         action(name, name, *(("set", *item) for item in keys.items())) for name, keys in expected.items()

@@ -17,6 +17,7 @@ from unpoison.storage.planning.naming import named_places
 from unpoison.storage.planning.strategy import faster_strategy
 from unpoison.storage.progress import Progress
 from unpoison.storage.store import Store
+from unpoison_replayer.notices import Notices
 from unpoison_replayer.round import Overtaken, Round
 
 
@@ -25,6 +26,7 @@ class Recovering:
     store: Store
     rounds: Rounds
     progress: Progress
+    notices: Notices
 
     def carry_out(self, command: Recover | Undo) -> Report:
         """Safe to repeat after a crash: a command that has a committed round only gets its report."""
@@ -50,6 +52,7 @@ class Recovering:
             break
         seconds = store.clock.ticks() - began
         self.progress(REPAIRED, 0, 0)
+        self.notices.step()
         self._settle()
         return Report(
             **structs.asdict(draft.plan()),
@@ -87,10 +90,16 @@ class Recovering:
     @staticmethod
     def _limit(command: Recover | Undo, draft: Draft) -> Callable[[], None]:
         def check() -> None:
-            if isinstance(command, Recover) and command.max_removed is not None and draft.removed > command.max_removed:
+            if isinstance(command, Undo):
+                return
+            if command.max_removed is not None and draft.removed > command.max_removed:
                 raise Refused(
                     f"the set has {draft.removed} actions, more than the {command.max_removed} allowed; nothing was "
                     "changed. Look at the plan again, and raise --max-removed or narrow the reach."
+                )
+            if command.max_effects is not None and (found := len(draft.effects())) > command.max_effects:
+                raise Refused(
+                    f"the set has {found} effects, more than the {command.max_effects} allowed; nothing was changed."
                 )
 
         return check
@@ -101,7 +110,12 @@ class Recovering:
         if isinstance(command, Undo):
             return structs.replace(intent, recovery=command.recovery, named=draft.named)
         return structs.replace(
-            intent, recovery=command.id, reach=command.reach, named=draft.named, ignore=tuple(command.ignore)
+            intent,
+            recovery=command.id,
+            reach=command.reach,
+            compensate=command.compensate,
+            named=draft.named,
+            ignore=tuple(command.ignore),
         )
 
     def extend(self, recovery: str, places: Collection[Place], cut: Cut) -> Draft:
@@ -109,11 +123,12 @@ class Recovering:
         ledger = self.rounds.ledger
         draft = Draft(self.store, ledger, cut, self.progress)
         draft.extend(places, ledger.recoveries[recovery])
-        if draft.removed:
+        if draft.needs_round:
             draft.rebuild("rollback")
             Round(self.store, self.rounds, draft, self.progress).run(
                 Outcome(round=0, kind="extend", recovery=recovery), lambda: None
             )
+            self.notices.step()
             self._settle()
         return draft
 

@@ -6,7 +6,17 @@ from typing import Any
 
 import msgspec
 
-from unpoison.core.commands import Command, MarkFailed, Recover, TakeSnapshot, Undo, decode_command, id_of
+from unpoison.core.commands import (
+    AnswerRequest,
+    Command,
+    DecideEffect,
+    MarkFailed,
+    Recover,
+    TakeSnapshot,
+    Undo,
+    decode_command,
+    id_of,
+)
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.core.plans import Report
 from unpoison.storage import sealed
@@ -15,7 +25,9 @@ from unpoison.storage.history import recoveries
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.log import Record
 from unpoison.storage.store import Store
+from unpoison_replayer.answers import Answers
 from unpoison_replayer.events import Events
+from unpoison_replayer.notices import Notices
 from unpoison_replayer.recovering import Recovering
 from unpoison_replayer.snapshotting import Snapshotting
 from unpoison_replayer.sweep import Sweep
@@ -35,7 +47,8 @@ class Replayer:
         self._store, self._rounds = store, Rounds(store)
         self._group = store.log.group("replayer", "admin")
         self._reader = store.log.reader("admin")
-        self._sweep = Sweep(store, self._rounds)
+        self._notices, self._answers = Notices(store, self._rounds), Answers(store)
+        self._sweep = Sweep(store, self._rounds, self._notices)
         self._active = False
         self._queue: deque[Record] = deque()
         self._snapshots: dict[int, Snapshotting] = {}
@@ -70,9 +83,18 @@ class Replayer:
         if busy:
             self._group.commit({0: min(self._snapshots, default=self._position)})
         if not wait_seconds or clock.ticks() - self._swept >= _SWEEP_SECONDS:
-            busy = self._sweep.step() or busy
+            busy = self._look_after() or busy
             self._swept = clock.ticks()
         return busy
+
+    def _look_after(self) -> bool:
+        """The chores between commands. None of them waits for a view that is being rebuilt."""
+        if not all(head and head.position >= head.ready_at for head in self._store.view.heads()):
+            return False
+        extended = self._sweep.step()
+        self._notices.step()
+        self._answers.step()
+        return extended
 
     def _take_over(self) -> None:
         self._position = max(self._group.committed(0), self._store.log.starts("admin")[0])
@@ -102,8 +124,7 @@ class Replayer:
             if isinstance(command, TakeSnapshot):
                 self._snapshots[offset] = Snapshotting(self._store, command.id, events)
                 return
-            answer = self._mark_failed(command) if isinstance(command, MarkFailed) else self._carry_out(command, events)
-            result = Result(status="done", fields=msgspec.to_builtins(answer))
+            result = Result(status="done", fields=msgspec.to_builtins(self._run(command, events)))
         except UnpoisonError as error:
             if self._took_effect(command):
                 raise Unavailable(
@@ -114,6 +135,15 @@ class Replayer:
             )
             result = Result(status="failed", fields=fields)
         self._end(command.id, result)
+
+    def _run(self, command: Recover | Undo | MarkFailed | DecideEffect | AnswerRequest, events: Events) -> object:
+        if isinstance(command, MarkFailed):
+            return self._mark_failed(command)
+        if isinstance(command, DecideEffect):
+            return self._notices.decide(command)
+        if isinstance(command, AnswerRequest):
+            return self._answers.answer(command)
+        return self._carry_out(command, events)
 
     def _mark_failed(self, command: MarkFailed) -> dict[str, str]:
         if command.recovery not in [recovery.id for recovery in recoveries.ordered(self._rounds.refresh())]:
@@ -128,7 +158,7 @@ class Replayer:
         deadline = clock.ticks() + self._store.timeout_seconds
         while True:
             try:
-                return Recovering(self._store, self._rounds, events.running).carry_out(command)
+                return Recovering(self._store, self._rounds, events.running, self._notices).carry_out(command)
             except Unavailable as error:
                 if clock.ticks() > deadline:
                     raise

@@ -12,6 +12,7 @@ from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.planning.draft import current_cut, strides
 from unpoison.storage.progress import quiet
 from unpoison.storage.store import Store
+from unpoison_replayer.notices import Notices
 from unpoison_replayer.recovering import Recovering
 from unpoison_replayer.round import Overtaken
 
@@ -21,8 +22,8 @@ logger = logging.getLogger(__name__)
 class Sweep:
     """Keeps nothing that must survive: after a restart, it follows the links of every refused action again."""
 
-    def __init__(self, store: Store, rounds: Rounds) -> None:
-        self._store, self._rounds = store, rounds
+    def __init__(self, store: Store, rounds: Rounds, notices: Notices) -> None:
+        self._store, self._rounds, self._notices = store, rounds, notices
         self._lineage = ViewLineage(store)
         self._carriers = Carriers(rounds.ledger)
         self._swept: Cut | None = None
@@ -47,12 +48,12 @@ class Sweep:
             if ledger.recoveries[recovery].undo:
                 continue
             try:
-                draft = Recovering(self._store, self._rounds, quiet).extend(recovery, places, at)
+                draft = Recovering(self._store, self._rounds, quiet, self._notices).extend(recovery, places, at)
             except Overtaken:
                 return True
             for member in draft.members:
                 self._carriers.add(member.id, recovery)
-            if draft.removed:
+            if draft.needs_round:
                 logger.warning("extended the recovery %r over %d late actions", recovery, draft.removed)
                 extended = True
         self._swept = cut

@@ -16,7 +16,7 @@ from unpoison.formats.choice import Format
 from unpoison.storage.progress import Progress
 
 if TYPE_CHECKING:
-    from unpoison.sdk.publishing import Problem, Published
+    from unpoison.storage.publishing import Problem, Published
     from unpoison.storage.store import Store
 
 _SHOWN_PROBLEMS = 50
@@ -66,7 +66,7 @@ def _publish(
 
     from unpoison.formats.documents import Unreadable
     from unpoison.formats.reading import read_actions
-    from unpoison.sdk.publishing import Publisher
+    from unpoison.storage.publishing import Publisher
 
     publisher, size = Publisher(store), os.fstat(source.fileno()).st_size if source.seekable() else 0
     bad_numbers = {}

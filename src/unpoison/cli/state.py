@@ -15,7 +15,7 @@ def state(partition: OnePartition = None, as_json: AsJson = False) -> None:
     """
     from msgspec import Raw
 
-    from unpoison.sdk.reading import read_all, read_prefix
+    from unpoison.storage.reading import read_all, read_prefix
 
     with connected() as store, showing("reading the state"):
         store.catch_up()

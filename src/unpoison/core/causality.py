@@ -35,7 +35,8 @@ def causal_order(entries: Collection[Entry]) -> CausalOrder:
             before.append(place)
     for place, entry in by_place.items():
         for kind, target in links(entry.action):
-            (causes if kind == "follows" else needs)[place].update(by_id.get(target, ()))
+            if kind != "part_of":  # An effect is part of a step that comes after it.
+                (causes if kind == "follows" else needs)[place].update(by_id.get(target, ()))
         for read in entry.action.reads:
             for _, writes in writers.matching(read.partition or entry.action.partition, read):
                 seen = bisect_left(writes, (writes[0][0], position_of(read.at)))

@@ -4,8 +4,18 @@ import json
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    JsonValue,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
+from unpoison.core.effects import Mode
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Strategy
 from unpoison.core.reach import Reach
@@ -13,6 +23,7 @@ from unpoison.core.redoing import REDO_GROUP
 
 _Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
 _Model = TypeVar("_Model", bound=BaseModel)
+_Count = Annotated[int, Field(ge=0, strict=True)]
 _Name = Annotated[str, Field(min_length=1, max_length=1024)]
 
 
@@ -66,7 +77,9 @@ class _Command(_Strict):
 class Recover(_Command, Target):
     command: Literal["recover"] = "recover"
     strategy: Strategy | None = None
-    max_removed: Annotated[int, Field(ge=0, strict=True)] | None = None
+    max_removed: _Count | None = None
+    max_effects: _Count | None = None
+    compensate: Mode = "run"
 
     @model_validator(mode="after")
     def _id_is_free(self) -> Self:
@@ -86,11 +99,32 @@ class MarkFailed(_Command):
     recovery: _Name
 
 
+class DecideEffect(_Command):
+    """Steers the compensation of one effect or of a recovery's, or says whether an unknown one `happened` or `never` did."""
+
+    command: Literal["effect"] = "effect"
+    decision: Literal["hold", "skip", "release", "happened", "never"]
+    key: _Name | None = None
+    recovery: _Name | None = None
+    output: JsonValue = None
+
+    @model_validator(mode="after")
+    def _has_one_subject(self) -> Self:
+        if (self.key is None) == (self.recovery is None) or (self.recovery and self.decision in ("happened", "never")):
+            raise ValueError("name the effect's `key`, or, to hold, skip or release, a `recovery`")
+        return self
+
+
+class AnswerRequest(_Command):
+    command: Literal["approve", "reject"]
+    request: _Name
+
+
 class TakeSnapshot(_Command):
     command: Literal["snapshot"] = "snapshot"
 
 
-Command = Recover | Undo | MarkFailed | TakeSnapshot
+Command = Recover | Undo | MarkFailed | DecideEffect | AnswerRequest | TakeSnapshot
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])
 
 

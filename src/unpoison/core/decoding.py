@@ -8,12 +8,14 @@ import msgspec
 from msgspec import UNSET
 
 from unpoison.core.action import MAX_ACTION_BYTES, MAX_DEPTH, MAX_LINKS, MAX_NAME_BYTES, MAX_OPS, Action, Read
+from unpoison.core.own import in_ledger
 from unpoison.core.routing import Layout
 
 _decode = msgspec.json.Decoder(Action).decode
 # A string that never ends still matches, so that the scan stays linear on any input.
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.?)*+"?|[\[\]{}]', re.DOTALL)
 _DIGEST = re.compile(r"[0-9a-f]{64}")
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _LINK_DEPTH = 3
 
 
@@ -34,7 +36,8 @@ def decode(data: bytes, layout: Layout) -> Action:
     except msgspec.ValidationError as error:
         raise Invalid(str(error)[:300].replace("Invalid enum value", "unknown op or status")) from None
     except msgspec.DecodeError as error:
-        raise Invalid(str(error) if data else "the record is empty") from None
+        hint = ", or it has half of a surrogate pair" if _SURROGATE.search(data) else ""
+        raise Invalid(f"{error}{hint}" if data else "the record is empty") from None
     if action.v is not UNSET and action.v != 1:
         raise Invalid(f"its version is {action.v}, and only version 1 is known")
     if not action.id or not action.partition:
@@ -44,6 +47,8 @@ def decode(data: bytes, layout: Layout) -> Action:
     for op in action.ops:
         if op.value is UNSET and op.op != "delete":
             raise Invalid(f"the `{op.op}` of key {op.key!r} has no value")
+    if action.partition[0] == "$" and in_ledger(action.partition) and any(op.op != "append" for op in action.ops):
+        raise Invalid("the effect ledger takes only `append`")
     for read in action.reads:
         if (read.key is None) == (read.prefix is None):
             raise Invalid("a read must name either a key or a prefix")

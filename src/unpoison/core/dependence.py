@@ -10,6 +10,7 @@ from unpoison.core import spans
 from unpoison.core.action import Read
 from unpoison.core.keytable import KeyTable
 from unpoison.core.ledger import Ledger
+from unpoison.core.own import in_ledger, is_own
 from unpoison.core.reach import LINKS, LinkKind, Reach, links
 from unpoison.core.rounds import Window
 from unpoison.core.routing import Cut, Layout, Place, Slot, position_of
@@ -142,6 +143,7 @@ class Closure:
         writes = [
             (slot, entry)
             for entry in entries
+            if not in_ledger(entry.action.partition)
             for key in entry.action.touched()
             if (slot := (entry.action.partition, key)) not in self._ignore
         ]
@@ -186,7 +188,11 @@ class Closure:
         after: dict[str, int] = {}
         for entry in entries:
             partition = entry.action.partition
-            if entry.accepted and entry.place < self._earliest.get(partition, (entry.shard, OPEN)):
+            if (
+                entry.accepted
+                and not is_own(partition)
+                and entry.place < self._earliest.get(partition, (entry.shard, OPEN))
+            ):
                 self._earliest[partition] = entry.place
                 after[partition] = entry.offset
         later = self._lineage.later(after, self._began or self.cut)

@@ -17,6 +17,14 @@ class Tainted(Refused):
     """A step depends on work that a recovery has removed. The thread's context is poisoned."""
 
 
+class Rejected(Refused):
+    """A step or an effect needed a person's approval, and did not get it in time."""
+
+
+class EffectUnknown(UnpoisonError):
+    """An earlier call of an effect may or may not have happened, so it is not made again until that is settled."""
+
+
 class HistoryGap(UnpoisonError):
     """Part of the history is in neither the log nor the archive."""
 

@@ -109,7 +109,7 @@ class Ledger:
         for hold in self._holds:
             if hold.stands_after(round) and hold.recovery.id != without:
                 for member in hold.outcome.members:
-                    if member.accepted:
+                    if member.is_held:
                         held[member.shard][member.offset] = member
         return held
 

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from msgspec import UNSET, Struct
 
+from unpoison.core.effects import EffectRecord
 from unpoison.core.prices import Pricing
 from unpoison.core.reach import Reach
 
@@ -65,6 +66,8 @@ class Plan(Struct, kw_only=True):
     """What an undo makes live again."""
     changes: list[Change]
     steps: list[Removal]
+    effects: list[EffectRecord] = []
+    """What the removed steps did to the outside world, the irreversible first. For an undo, what was compensated."""
     warnings: list[str]
     explanation: Explanation | None = None
 

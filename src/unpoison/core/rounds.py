@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
+from unpoison.core.effects import Mode
+from unpoison.core.own import in_ledger, is_own
 from unpoison.core.reach import Reach
 from unpoison.core.routing import Cut, Place, Slot
 from unpoison.core.spans import Span
@@ -52,6 +54,16 @@ class Member(Struct, array_like=True, frozen=True, gc=False):
         action = entry.action
         return cls(entry.shard, entry.offset, action.id, action.partition, entry.accepted, tuple(action.touched()))
 
+    @property
+    def is_held(self) -> bool:
+        """Whether being in a set takes it out of state. An effect is compensated instead, and its record stays."""
+        return self.accepted and not in_ledger(self.partition)
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it counts among the removed actions."""
+        return self.accepted and not is_own(self.partition)
+
     def slots(self) -> list[Slot]:
         return [(self.partition, key) for key in self.keys]
 
@@ -95,6 +107,7 @@ class Outcome(Struct, kw_only=True):
     reach: Reach = "only"
     named: tuple[Place, ...] = ()
     ignore: tuple[Slot, ...] = ()
+    compensate: Mode = "run"
     barriers: Cut = ()
     members: list[Member] = []
     windows: list[Window] = []

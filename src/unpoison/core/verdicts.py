@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from unpoison.core.action import Action
+from unpoison.core.own import is_own
 from unpoison.core.routing import Place
 
 
@@ -32,6 +33,11 @@ class Entry(Struct, gc=False):
     offset: int
     action: Action
     accepted: bool
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it is accepted work of an agent's, and not one of Unpoison's own records."""
+        return self.accepted and not is_own(self.action.partition)
 
     @property
     def place(self) -> Place:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from unpoison.runtime.embedded import Embedded
 from unpoison.runtime.settings import Settings, load_settings
 from unpoison.runtime.stores import open_store
+from unpoison.sdk.options import Options
 from unpoison.sdk.swarm import Swarm
 from unpoison.storage.planning.explaining import Costs
 
@@ -17,7 +18,8 @@ def open_swarm(settings: Settings) -> Swarm:
     store = open_store(settings)
     try:
         costs = Costs(settings.failure_cost, settings.step_cost, settings.second_cost)
-        return Swarm(store, costs, store.close if settings.kafka else Embedded(store, settings).close)
+        options = Options(costs, settings.approve_irreversible, settings.approval_seconds)
+        return Swarm(store, options, store.close if settings.kafka else Embedded(store, settings).close)
     except BaseException:
         store.close()
         raise

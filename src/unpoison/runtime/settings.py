@@ -24,6 +24,8 @@ class Settings(BaseSettings):
     failure_cost: float = Field(100, ge=0)
     step_cost: float = Field(0.02, ge=0)
     second_cost: float = Field(0.01, ge=0)
+    approve_irreversible: bool = False
+    approval_seconds: float = Field(3600, gt=0)
     config: Path | None = None
     ready_file: Path | None = None
 

@@ -2,15 +2,17 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from unpoison.sdk.redo import Redo, Redone
+from unpoison.sdk.bounds import Bounds
+from unpoison.sdk.redo import Redone
 from unpoison.sdk.step import BaseStep
 from unpoison.sdk.swarm import Swarm
 from unpoison.sdk.thread import BaseThread
+from unpoison.sdk.waiting import uninterrupted, wait_async
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,15 +30,8 @@ class AsyncStep(BaseStep):
     async def peek(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
         return await asyncio.to_thread(self._get, key, default, partition, record=False)
 
-
-async def uninterrupted(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run in a worker thread. If the task is cancelled, the work still ends before the task does."""
-    running = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        await asyncio.gather(running, return_exceptions=True)
-        raise
+    async def ensure(self, desired: Mapping[str, Any], *, prefix: str | None = None) -> list[str]:
+        return await asyncio.to_thread(self._ensure, desired, prefix)
 
 
 class AsyncThread(BaseThread):
@@ -49,13 +44,13 @@ class AsyncThread(BaseThread):
         kind: str | None = None,
         input: Any = None,
         id: str | None = None,
+        approval: bool | float = False,
     ) -> AsyncIterator[AsyncStep]:
         step = self._begin(AsyncStep, name, partition, kind, input, id)
-        try:
+        with self._running(step):
             yield step
-        except BaseException:
-            self._abandon(step)
-            raise
+            if approval:
+                await wait_async(self._approval(step, approval))
         await uninterrupted(self._commit, step)
 
 
@@ -72,10 +67,21 @@ class AsyncSwarm:
 
     def __init__(self, swarm: Swarm) -> None:
         self._swarm = swarm
-        self.on_redo = swarm.on_redo
+        self.on_redo, self.effect = swarm.on_redo, swarm.effect
+        swarm._loop = asyncio.get_running_loop()
 
-    def thread(self, agent: str, *, partition: str | None = None, resume: str | None = None) -> AsyncThread:
-        return AsyncThread(self._swarm._store, agent, partition, resume)
+    def thread(
+        self,
+        agent: str,
+        *,
+        partition: str | None = None,
+        resume: str | None = None,
+        partitions: Iterable[str] | None = None,
+        effects: Iterable[str] | None = None,
+    ) -> AsyncThread:
+        return AsyncThread(
+            self._swarm._store, self._swarm._options, agent, partition, resume, Bounds(partitions, effects)
+        )
 
     state = _twin(Swarm.state)
     peek = _twin(Swarm.peek)
@@ -85,6 +91,7 @@ class AsyncSwarm:
     plan_undo = _twin(Swarm.plan_undo)
     undo = _twin(Swarm.undo)
     history = _twin(Swarm.history)
+    effects = _twin(Swarm.effects)
     why = _twin(Swarm.why)
     close = _twin(Swarm.close)
 
@@ -92,7 +99,7 @@ class AsyncSwarm:
         self, recovery: str, *, correct: Mapping[str, Any] | None = None, skip_unhandled: bool = False
     ) -> Redone:
         swarm = self._swarm
-        redo = await asyncio.to_thread(Redo, swarm._store, recovery, swarm._handlers, correct or {}, skip_unhandled)
+        redo = await asyncio.to_thread(swarm._begin_redo, recovery, correct, skip_unhandled)
         for offer in redo.offers():
             thread = self.thread(offer.action.agent, partition=offer.action.partition)
             try:

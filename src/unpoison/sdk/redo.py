@@ -96,7 +96,7 @@ class Redo:
         for entry in self._order.entries:
             action, place = entry.action, entry.place
             self._contexts[action.id] = self._context(action.follows)
-            if not entry.accepted or action.effect:
+            if not entry.is_step or action.effect:
                 continue
             if earlier := self._earlier.get(place):
                 self._recall(entry, earlier)

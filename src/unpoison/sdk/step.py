@@ -1,19 +1,25 @@
 """A step: the reads and writes of one action, collected while an agent works."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from msgspec import UNSET
+from msgspec import UNSET, structs
 
 from unpoison.core import fold
 from unpoison.core.action import Action, Op, OpName, Read
 from unpoison.core.errors import Refused
 from unpoison.core.fold import ABSENT, State
+from unpoison.core.plans import Change
 from unpoison.core.routing import Slot
 from unpoison.core.values import from_plain, from_stored, to_plain, whole_text
-from unpoison.sdk.reading import read_key, read_prefix
+from unpoison.storage import publishing
+from unpoison.storage.reading import read_key, read_prefix
 from unpoison.storage.store import Store
+
+if TYPE_CHECKING:
+    from unpoison.sdk.thread import BaseThread
 
 
 def name_of(value: object, what: str) -> str:
@@ -33,9 +39,9 @@ class BaseStep:
     cost: float | None
     """What running the step again would cost."""
 
-    def __init__(self, store: Store, action: Action) -> None:
+    def __init__(self, thread: "BaseThread", action: Action) -> None:
         self.id, self.input, self.output, self.cost = action.id, action.input, None, None
-        self._store, self._action = store, action
+        self._thread, self._store, self._action = thread, thread._store, action
         self._reads: dict[Read, None] = {}
         self._parents = dict.fromkeys(action.parents)
         self._ops: list[Op] = []
@@ -73,7 +79,9 @@ class BaseStep:
 
     def _slot(self, key: str, partition: str | None) -> Slot:
         self._check_open()
-        return self._action.partition if partition is None else name_of(partition, "partition"), name_of(key, "key")
+        partition = self._action.partition if partition is None else name_of(partition, "partition")
+        self._thread._bounds.check_partition(partition)
+        return partition, name_of(key, "key")
 
     def _own_ops(self, partition: str) -> list[Op]:
         return self._ops if partition == self._action.partition else []
@@ -85,19 +93,62 @@ class BaseStep:
         slot = partition, key = self._slot(key, partition)
         ops, data = [op for op in self._own_ops(partition) if op.key == key], None
         # What the step has itself overwritten owes nothing to anyone.
-        if not any(op.op in ("set", "delete") for op in ops):
+        if not _resets(ops):
             token, data = read_key(self._store, slot)
             if record:
                 self._record(partition, token, key, None)
         if not ops:
             return default if data is None else from_stored(data)
-        return _folded({} if data is None else {key: data}, ops).get(key, default)
+        return from_plain(_folded({} if data is None else {key: data}, ops)).get(key, default)
 
     def _scan(self, prefix: str, partition: str | None) -> dict[str, Any]:
         partition, prefix = self._slot(prefix, partition)
         token, stored = read_prefix(self._store, partition, prefix)
         self._record(partition, token, None, prefix)
-        return _folded(stored, [op for op in self._own_ops(partition) if op.key.startswith(prefix)])
+        found: dict[str, Any] = from_plain(
+            _folded(stored, [op for op in self._own_ops(partition) if op.key.startswith(prefix)])
+        )
+        return found
+
+    def _ensure(self, desired: Mapping[str, Any], prefix: str | None) -> list[str]:
+        changed = []
+        partition = self._action.partition
+        others = read_prefix(self._store, *self._slot(prefix, None))[1] if prefix is not None else {}
+        own = [op.key for op in self._ops if prefix is not None and op.key.startswith(prefix)]
+        for key, value in (dict.fromkeys([*others, *own], ABSENT) | dict(desired)).items():
+            token, data = read_key(self._store, self._slot(key, None))
+            wanted = value if value is ABSENT else to_plain(value, f"the value of {key!r}")
+            ops = [op for op in self._ops if op.key == key]
+            if fold.same(_folded({key: data} if data else {}, ops).get(key, ABSENT), wanted):
+                # Only what is left standing is relied on. Overwriting poison must not tie the step to it.
+                if not _resets(ops):
+                    self._record(partition, token, key, None)
+            else:
+                self._write("delete" if value is ABSENT else "set", key, value)
+                changed.append(key)
+        return changed
+
+    def _changes(self) -> list[Change]:
+        """What the ops would do if the step ended now."""
+        partition, keys = self._action.partition, dict.fromkeys(op.key for op in self._ops)
+        stored = {key: data for key in keys if (data := read_key(self._store, (partition, key))[1]) is not None}
+        before, after = _folded(stored, []), _folded(stored, self._ops)
+        changes = (Change(partition, key, before.get(key, ABSENT), after.get(key, ABSENT)) for key in keys)
+        return [change for change in changes if not fold.same(change.before, change.after)]
+
+    def _publish_beside(self, action: Action) -> None:
+        """Publish an action of Unpoison's own as part of this step, with all that the step depends on so far."""
+        self._check_open()
+        own = self._action
+        # If the step fails it is never published, so its own `part_of` cannot be left to it.
+        action.part_of, action.parents = self.id, (*self._parents, *filter(None, [own.part_of]))
+        action.reads, action.time = self._absolute_reads(), timestamp(self._store)
+        self._thread._heed(self.id, publishing.publish(self._store, self._thread._link(action)))
+
+    def _absolute_reads(self) -> tuple[Read, ...]:
+        return tuple(
+            structs.replace(read, partition=read.partition or self._action.partition) for read in list(self._reads)
+        )
 
     def _finished(self) -> Action:
         action = self._action
@@ -111,15 +162,32 @@ class BaseStep:
         return action
 
 
+CURRENT: ContextVar[BaseStep | None] = ContextVar("unpoison_step", default=None)
+
+
+def current_step(needed_by: str) -> BaseStep:
+    step = CURRENT.get()
+    if step is None or step._ended:
+        raise Refused(
+            f"{needed_by} was called outside a step, so no recovery could find it. Call it inside `with thread.step()`; "
+            "for a thread pool, pass the context on with `contextvars.copy_context().run`."
+        )
+    return step
+
+
 def timestamp(store: Store) -> str:
     return datetime.fromtimestamp(store.clock.now(), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _resets(ops: Iterable[Op]) -> bool:
+    return any(op.op in ("set", "delete") for op in ops)
 
 
 def _folded(stored: dict[str, bytes], ops: Iterable[Op]) -> dict[str, Any]:
     state: State = {("", key): fold.from_json(data) for key, data in stored.items()}
     for op in ops:
         fold.apply(state, ("", op.key), op)
-    return {key: from_plain(value) for (_, key), value in sorted(state.items()) if value is not ABSENT}
+    return {key: value for (_, key), value in sorted(state.items()) if value is not ABSENT}
 
 
 class Step(BaseStep):
@@ -136,3 +204,7 @@ class Step(BaseStep):
     def peek(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
         """A read that is not recorded. For counters that everyone looks at, and that decide nothing."""
         return self._get(key, default, partition, record=False)
+
+    def ensure(self, desired: Mapping[str, Any], *, prefix: str | None = None) -> list[str]:
+        """Write only the keys that differ from `desired`, and return them. Other keys under `prefix` are deleted."""
+        return self._ensure(desired, prefix)

@@ -1,29 +1,38 @@
 """A connection to one swarm."""
 
+import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar, cast
 
 import msgspec
 
 from unpoison.core.commands import Recover, Target, Undo, build
+from unpoison.core.effects import EffectRecord, Mode
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Plan, Report, Strategy
 from unpoison.core.prices import WhatIf, what_if
 from unpoison.core.reach import Reach
+from unpoison.core.redoing import redo_group
 from unpoison.core.values import from_plain, from_stored, to_plain
 from unpoison.sdk import operating
-from unpoison.sdk.publishing import Published, Publisher
-from unpoison.sdk.reading import read_all, read_key, read_prefix
-from unpoison.sdk.redo import Handler, Handlers, Redo, Redone
+from unpoison.sdk.bounds import Bounds
+from unpoison.sdk.effects.calling import as_effect
+from unpoison.sdk.effects.compensating import Compensator
+from unpoison.sdk.effects.definition import Callback, Definition, for_users
+from unpoison.sdk.options import Options
+from unpoison.sdk.redo import Handlers, Redo, Redone
 from unpoison.sdk.step import name_of
 from unpoison.sdk.thread import Thread
+from unpoison.storage import effects
 from unpoison.storage.history.provenance import Chain
 from unpoison.storage.history.recoveries import PastRecovery
-from unpoison.storage.planning.explaining import Costs
+from unpoison.storage.planning.naming import some
+from unpoison.storage.publishing import Published, Publisher
+from unpoison.storage.reading import read_all, read_key, read_prefix
 from unpoison.storage.store import Store
 
-_Handler = TypeVar("_Handler", bound=Handler)
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def _ids(actions: Iterable[str]) -> list[str]:
@@ -33,13 +42,55 @@ def _ids(actions: Iterable[str]) -> list[str]:
 class Swarm:
     """Made by `unpoison.connect()`. One connection may serve many Python threads."""
 
-    def __init__(self, store: Store, costs: Costs, close: Callable[[], None]) -> None:
-        self._store, self._costs, self._close = store, costs, close
+    def __init__(self, store: Store, options: Options, close: Callable[[], None]) -> None:
+        self._store, self._options, self._close = store, options, close
         self._handlers: Handlers = {}
+        self._compensator = Compensator(store)
+        self._loop: asyncio.AbstractEventLoop | None = None
 
-    def thread(self, agent: str, *, partition: str | None = None, resume: str | None = None) -> Thread:
-        """A new thread, or the one with the id `resume`. Its steps write to `partition`, by default the agent's name."""
-        return Thread(self._store, agent, partition, resume)
+    def thread(
+        self,
+        agent: str,
+        *,
+        partition: str | None = None,
+        resume: str | None = None,
+        partitions: Iterable[str] | None = None,
+        effects: Iterable[str] | None = None,
+    ) -> Thread:
+        """A new thread, or the one with the id `resume`. Its steps write to `partition`, by default the agent's name.
+
+        `partitions` and `effects` limit what it may touch, by names or by prefixes that end in `*`.
+        """
+        return Thread(self._store, self._options, agent, partition, resume, Bounds(partitions, effects))
+
+    def effect(
+        self,
+        *,
+        key: Callable[..., str],
+        undo: Callback | None = None,
+        check: Callback | None = None,
+        name: str | None = None,
+        timeout: float = 30,
+        approval: bool | float = False,
+    ) -> Callable[[_Function], _Function]:
+        """Decorate a function that acts on the outside world, so that it runs once for each business `key`.
+
+        `undo` reverses it after a recovery. `check` says whether a call happened that was not heard of for `timeout` seconds.
+        """
+
+        def decorate(function: _Function) -> _Function:
+            asked = approval or (undo is None and self._options.approve_irreversible)
+            definition = Definition(
+                name or function.__name__, undo, check, timeout, self._options.approval(asked), self._loop
+            )
+            self._compensator.register(definition)
+            return cast(_Function, as_effect(function, definition, key))
+
+        return decorate
+
+    def effects(self) -> list[EffectRecord]:
+        """The ledger: every run of every effect."""
+        return [for_users(record) for record in effects.ledger(self._store)]
 
     def state(self, partition: str | None = None, *, at: str | None = None) -> dict[str, Any]:
         """One partition's keys and values, or every partition's by its name. Not a recorded read.
@@ -84,7 +135,7 @@ class Swarm:
         """What `recover` would remove and change, with the counts and prices of every reach. Changes nothing."""
         target = build(Target, actions=_ids(actions), reach=reach, partition=partition, select=select, ignore=ignore)
         return operating.plan(
-            self._store, target, costs=self._costs if explain else None, what_if=what_if(assume, failure_cost)
+            self._store, target, costs=self._options.costs if explain else None, what_if=what_if(assume, failure_cost)
         )
 
     def recover(
@@ -97,19 +148,32 @@ class Swarm:
         ignore: Iterable[tuple[str, str]] = (),
         strategy: Strategy | None = None,
         max_removed: int | None = None,
+        compensate: Mode = "run",
         why: str = "",
     ) -> Report:
-        """Take the actions and their dependents out of state. Returns once the view shows it."""
+        """Take the actions and their dependents out of state. Returns once the view shows it.
+
+        It also waits for the compensations that this connection has an `undo` for.
+        """
         target = {"actions": _ids(actions), "partition": partition, "select": select, "ignore": list(ignore)}
         if reach == "auto":
-            reach = operating.weigh(self._store, build(Target, **target), self._costs, WhatIf()).pricing.choice
+            reach = operating.weigh(self._store, build(Target, **target), self._options.costs, WhatIf()).pricing.choice
         fields = {
             "reach": reach,
             "strategy": strategy,
             "max_removed": max_removed,
             **operating.envelope(self._store, why=why),
         }
-        return msgspec.convert(operating.order(self._store, build(Recover, **target, **fields)), Report)
+        report = msgspec.convert(
+            operating.order(self._store, build(Recover, **target, **fields, compensate=compensate)), Report
+        )
+        return self._compensated(report, report.recovery)
+
+    def _compensated(self, report: Report, recovery: str) -> Report:
+        self._compensator.finish(recovery)
+        runs = ((record, effects.run_of(self._store, record.key, record.id)) for record in report.effects)
+        report.effects = [for_users(effects.record_of(self._store, run) if run else record) for record, run in runs]
+        return report
 
     def plan_undo(self, recovery: str) -> Plan:
         """What `undo` would change."""
@@ -118,7 +182,7 @@ class Swarm:
     def undo(self, recovery: str, *, why: str = "") -> Report:
         """Make a recovery's set live again, and hold out what was redone for it. Other work since then stays."""
         command = build(Undo, recovery=recovery, **operating.envelope(self._store, why=why))
-        return msgspec.convert(operating.order(self._store, command), Report)
+        return self._compensated(msgspec.convert(operating.order(self._store, command), Report), redo_group(recovery))
 
     def history(self) -> list[PastRecovery]:
         """Every recovery, oldest first."""
@@ -130,10 +194,10 @@ class Swarm:
         """The chain from an action, or from a key's value, back to its sources."""
         return operating.why(self._store, action, partition, key, limit)
 
-    def on_redo(self, name: str, *, agent: str | None = None) -> Callable[[_Handler], _Handler]:
+    def on_redo(self, name: str, *, agent: str | None = None) -> Callable[[_Function], _Function]:
         """Register the function that runs a step of this name again. It is given the new step."""
 
-        def register(handler: _Handler) -> _Handler:
+        def register(handler: _Function) -> _Function:
             self._handlers[name, agent] = handler
             return handler
 
@@ -141,7 +205,7 @@ class Swarm:
 
     def redo(self, recovery: str, *, correct: Mapping[str, Any] | None = None, skip_unhandled: bool = False) -> Redone:
         """Offer a recovery's removed steps to this connection's handlers. Calling it again goes on where it stopped."""
-        redo = Redo(self._store, recovery, self._handlers, correct or {}, skip_unhandled)
+        redo = self._begin_redo(recovery, correct, skip_unhandled)
         for offer in redo.offers():
             thread = self.thread(offer.action.agent, partition=offer.action.partition)
             try:
@@ -156,7 +220,22 @@ class Swarm:
                 redo.fail(offer, error)
         return redo.result
 
+    def _begin_redo(self, recovery: str, correct: Mapping[str, Any] | None, skip_unhandled: bool) -> Redo:
+        self._compensator.finish(recovery)
+        # A redone step would get the recorded result of an effect that is then undone, and so end with none.
+        records = (
+            effects.run_of(self._store, notice.key, notice.intent)
+            for notice in effects.queue(self._store)
+            if notice.recovery == recovery
+        )
+        if due := [run.key for run in records if run and not run.is_over]:
+            raise Refused(
+                f"the effects {some(due)} are not undone yet. Let that finish, or hold or skip them, and redo then."
+            )
+        return Redo(self._store, recovery, self._handlers, correct or {}, skip_unhandled)
+
     def close(self) -> None:
+        self._compensator.close()
         self._close()
 
     def __enter__(self) -> Self:

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from msgspec import structs
-
 from unpoison.core.action import Action, Read
 from unpoison.core.errors import Refused, Tainted
 from unpoison.core.verdicts import Verdict
-from unpoison.sdk import publishing
-from unpoison.sdk.step import BaseStep, Step, name_of
+from unpoison.sdk.approving import approval
+from unpoison.sdk.bounds import Bounds
+from unpoison.sdk.options import Options
+from unpoison.sdk.step import CURRENT, BaseStep, Step, name_of
+from unpoison.sdk.waiting import Pauses, wait
+from unpoison.storage import publishing
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.store import Store
 
@@ -22,7 +24,10 @@ class BaseThread:
     id: str
     """Give it to `thread(resume=...)` to go on in another process."""
 
-    def __init__(self, store: Store, agent: str, partition: str | None, resume: str | None) -> None:
+    def __init__(
+        self, store: Store, options: Options, agent: str, partition: str | None, resume: str | None, bounds: Bounds
+    ) -> None:
+        self._options, self._bounds = options, bounds
         self.id = store.clock.secret()[:20] if resume is None else name_of(resume, "thread to resume")
         self._store, self._agent = store, name_of(agent, "agent")
         self._partition = self._agent if partition is None else name_of(partition, "partition")
@@ -48,14 +53,30 @@ class BaseThread:
             name=name if name is None else name_of(name, "step's name"),
             input=input,
         )
-        return make(self._store, action)
+        self._bounds.check_partition(action.partition)
+        return make(self, action)
+
+    @contextmanager
+    def _running(self, step: BaseStep) -> Iterator[None]:
+        """Around a step's body."""
+        outer = CURRENT.get()
+        CURRENT.set(step)
+        try:
+            yield
+        except BaseException:
+            self._abandon(step)
+            raise
+        finally:
+            CURRENT.set(outer)
+
+    def _approval(self, step: BaseStep, asked: bool | float) -> Pauses:
+        yield from approval(
+            step, self._options.approval(asked), kind="step", name=step._action.name, changes=step._changes()
+        )
 
     def _abandon(self, step: BaseStep) -> None:
         step._ended = True
-        partition = step._action.partition
-        self._carried_reads.update(
-            dict.fromkeys(structs.replace(read, partition=read.partition or partition) for read in step._reads)
-        )
+        self._carried_reads.update(dict.fromkeys(step._absolute_reads()))
         self._carried_parents.update(step._parents)
 
     def _link(self, action: Action) -> Action:
@@ -118,12 +139,15 @@ class Thread(BaseThread):
         kind: str | None = None,
         input: Any = None,
         id: str | None = None,
+        approval: bool | float = False,
     ) -> Iterator[Step]:
-        """One action. Nothing is written if the body raises. Leaving waits for the verdict, and may raise `Tainted`."""
+        """One action. Nothing is written if the body raises. Leaving waits for the verdict, and may raise `Tainted`.
+
+        With `approval` (True, or seconds to wait), leaving first waits for a person to approve the step's diff.
+        """
         step = self._begin(Step, name, partition, kind, input, id)
-        try:
+        with self._running(step):
             yield step
-        except BaseException:
-            self._abandon(step)
-            raise
+            if approval:
+                wait(self._approval(step, approval), self._store.clock)
         self._commit(step)

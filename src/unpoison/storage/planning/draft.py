@@ -4,12 +4,15 @@ from collections.abc import Collection, Iterable, Iterator
 
 from unpoison.core.commands import Target
 from unpoison.core.dependence import Closure
+from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused, Unavailable
 from unpoison.core.ledger import Ledger, Recovery
+from unpoison.core.own import in_ledger
 from unpoison.core.plans import Plan, Removal, Strategy
 from unpoison.core.rounds import Member, first_differences
 from unpoison.core.routing import Cut, Place, Slot
 from unpoison.core.verdicts import Entry
+from unpoison.storage import effects
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.planning.redone import redone_for
@@ -111,7 +114,7 @@ class Draft:
             member = Member.of(entry)
             self.members.append(member)
             held = self.repair.held[entry.shard]
-            if entry.accepted and entry.offset not in held:
+            if member.is_held and entry.offset not in held:
                 held[entry.offset] = member
                 late = entry.offset >= folded[entry.shard]
                 self._stale.update(slot for slot in member.slots() if not (late and slot in self.repair.values))
@@ -139,7 +142,21 @@ class Draft:
 
     @property
     def removed(self) -> int:
-        return sum(member.accepted for member in self.members)
+        return sum(member.is_step for member in self.members)
+
+    @property
+    def needs_round(self) -> bool:
+        """Refused actions alone change nothing."""
+        return any(member.accepted for member in self.members)
+
+    def effects(self) -> list[EffectRecord]:
+        entries = list(self.closure.members.values()) if self.closure else []
+        if not self._undoing:
+            return effects.among(self._store, entries)
+        undone = self._ledger.recoveries[self._undoing]
+        intents = [(member.shard, member.offset) for member in undone.members() if in_ledger(member.partition)]
+        earlier = effects.among(self._store, self._lineage.stream(intents, self.cut))
+        return effects.among(self._store, entries) + [record for record in earlier if record.status == "compensated"]
 
     def plan(self) -> Plan:
         if self.closure is None:
@@ -149,7 +166,7 @@ class Draft:
             undone, held = self._ledger.recoveries[self._undoing], self.repair.held
             reach = undone.first.reach
             restored = [
-                member.id for member in undone.members() if member.accepted and member.offset not in held[member.shard]
+                member.id for member in undone.members() if member.is_step and member.offset not in held[member.shard]
             ]
         return Plan(
             reach=reach,
@@ -157,6 +174,7 @@ class Draft:
             restored=restored,
             changes=self.repair.changes(self.cut),
             steps=steps,
+            effects=self.effects(),
             warnings=list(dict.fromkeys(self.warnings)),
         )
 
@@ -164,7 +182,7 @@ class Draft:
 def removals(closure: Closure) -> list[Removal]:
     steps = []
     for place, entry in closure.members.items():
-        if entry.accepted:
+        if entry.is_step:
             action, cause = entry.action, closure.causes[place]
             source = closure.members[cause.source].action.id if cause.source else None
             steps.append(

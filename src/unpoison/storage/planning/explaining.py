@@ -113,7 +113,7 @@ class Explainer:
 
 
 def _accepted(closure: Closure) -> dict[Place, Entry]:
-    return {place: entry for place, entry in closure.members.items() if entry.accepted}
+    return {place: entry for place, entry in closure.members.items() if entry.is_step}
 
 
 def _step_cost(entries: Collection[Entry], seconds: float | None, costs: Costs) -> Input:

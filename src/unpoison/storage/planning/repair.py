@@ -7,6 +7,7 @@ from functools import partial
 from unpoison.core import fold
 from unpoison.core.fold import State
 from unpoison.core.ledger import Ledger
+from unpoison.core.own import is_own
 from unpoison.core.plans import Change, Replayed, Strategy
 from unpoison.core.rounds import Held
 from unpoison.core.routing import Cut, Slot
@@ -67,9 +68,10 @@ class Repair:
                         fold.apply(self.values, slot, op)
 
     def changes(self, cut: Cut) -> list[Change]:
-        before = self._roll_back(self.values, self._held_before, cut)
+        slots = sorted(slot for slot in self.values if not is_own(slot[0]))
+        before = self._roll_back(slots, self._held_before, cut)
         return [
             Change(*slot, before[slot], self.values[slot])
-            for slot in sorted(self.values)
+            for slot in slots
             if not fold.same(before[slot], self.values[slot])
         ]

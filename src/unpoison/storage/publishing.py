@@ -49,6 +49,10 @@ def verdict_of(store: Store, place: Place) -> Verdict:
     return verdict.first or verdict
 
 
+def publish(store: Store, action: Action) -> Verdict:
+    return verdict_of(store, send(store, record_of(store, action)))
+
+
 class Problem(Struct, frozen=True):
     """`line` counts from 1: the line of a file, or the place among the actions published."""
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from unpoison.core.errors import Unavailable
+from unpoison.core.own import is_own
 from unpoison.core.routing import Slot
 from unpoison.storage.store import Store
 from unpoison.storage.view import Head, Values
@@ -41,7 +42,7 @@ def read_prefix(store: Store, partition: str, prefix: str) -> tuple[str, dict[st
 
 
 def read_all(store: Store) -> Iterator[tuple[str, dict[str, bytes]]]:
-    """Every partition that has a key, each as it was at one moment."""
+    """Every partition of the agents' that has a key, each as it was at one moment."""
     for shard in range(store.layout.shards):
         after = None
         while True:
@@ -55,7 +56,7 @@ def read_all(store: Store) -> Iterator[tuple[str, dict[str, bytes]]]:
                 cut_off = list(values)[-1][0]
                 partitions[cut_off] = read_prefix(store, cut_off, "")[1]
                 after = (cut_off, "\U0010ffff" * 257)  # Past any key that fits in 1,024 bytes.
-            yield from ((partition, keys) for partition, keys in partitions.items() if keys)
+            yield from ((partition, keys) for partition, keys in partitions.items() if keys and not is_own(partition))
             if len(values) < _PAGE_KEYS:
                 break
 

@@ -1,0 +1,187 @@
+"""The effect ledger: for each business key, a list of events. Their order in the shard decides every race."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from unpoison.core.action import Action, Effect, EffectStatus, Op
+from unpoison.core.own import ledger_partition
+
+UNDO_TRIES = 5
+FIRST_BACKOFF_SECONDS = 0.5
+
+EventName = Literal["intended", "done", "failed", "unsure", "undoing", "undo_failed", "retry", "compensated"]
+Mode = Literal["run", "hold", "skip"]
+Status = Literal["running", "unknown", "done", "failed", "compensated"]
+Compensation = Literal["due", "held", "skipped", "attention", "irreversible", "done"]
+
+_STATUSES: dict[EventName, EffectStatus] = {
+    "intended": "intended",
+    "done": "done",
+    "failed": "failed",
+    "compensated": "compensated",
+}
+
+
+class Event(Struct, kw_only=True, omit_defaults=True):
+    v: Literal[1]
+    event: EventName
+    id: str
+    """The action that appended it."""
+    intent: str
+    time: float
+    until: float = 0
+    """For `intended` and `undoing`: when the others stop waiting for the caller."""
+    name: str = ""
+    agent: str = ""
+    step: str = ""
+    reversible: bool = False
+    checkable: bool = False
+    value: Any = None
+    """The input of `intended`, or the output of `done`."""
+    error: str = ""
+
+
+class Notice(Struct, frozen=True):
+    """The replayer's word that an effect's intent is removed. Agents can read it, and cannot write it."""
+
+    intent: str
+    key: str
+    recovery: str
+    mode: Mode
+
+
+class EffectRecord(Struct, frozen=True, kw_only=True):
+    """One run of an effect."""
+
+    key: str
+    name: str
+    status: Status
+    input: Any
+    output: Any
+    idempotency_key: str
+    """For a check, the one that the call was given. For an undo, one of its own, the same at every try."""
+    reversible: bool
+    id: str
+    step: str
+    agent: str
+    error: str = ""
+    recovery: str | None = None
+    compensation: Compensation | None = None
+
+
+@dataclass
+class Run:
+    """An intent that won its key, and all that became of it."""
+
+    key: str
+    intent: Event
+    generation: int
+    """How many earlier runs of the key were compensated."""
+    ending: Event | None = None
+    compensated: bool = False
+    lease: Event | None = None
+    failures: int = 0
+    retry_at: float = 0
+    error: str = ""
+
+    @property
+    def is_over(self) -> bool:
+        """Nothing of it stands in the outside world, so the key may run again."""
+        return self.compensated or (self.ending is not None and self.ending.event == "failed")
+
+    def status(self, now: float) -> Status:
+        if self.compensated:
+            return "compensated"
+        if self.ending:
+            return "done" if self.ending.event == "done" else "failed"
+        return "running" if now < self.intent.until else "unknown"
+
+    def may_undo(self, now: float) -> bool:
+        return self.failures < UNDO_TRIES and now >= max(self.retry_at, self.lease.until if self.lease else 0)
+
+    def compensation(self, mode: Mode, now: float) -> Compensation | None:
+        if self.is_over:
+            return "done" if self.compensated else None
+        if not self.intent.reversible:
+            return "irreversible"
+        if mode != "run":
+            return "held" if mode == "hold" else "skipped"
+        stuck = self.status(now) == "unknown" and not self.intent.checkable
+        return "attention" if stuck or self.failures >= UNDO_TRIES else "due"
+
+    def record(self, now: float, notice: Notice | None = None) -> EffectRecord:
+        intent = self.intent
+        return EffectRecord(
+            key=self.key,
+            name=intent.name,
+            status=self.status(now),
+            input=intent.value,
+            output=self.ending.value if self.ending else None,
+            idempotency_key=hashlib.sha256(f"{self.generation}/{self.key}".encode()).hexdigest()[:32],
+            reversible=intent.reversible,
+            id=intent.id,
+            step=intent.step,
+            agent=intent.agent,
+            error=self.error,
+            recovery=notice.recovery if notice else None,
+            compensation=self.compensation(notice.mode, now) if notice else None,
+        )
+
+    def hear(self, event: Event) -> None:
+        name = event.event
+        if self.compensated:
+            return
+        # A late `done` outranks a `failed`: the call did go out.
+        if name in ("done", "failed") and (self.ending is None or (name, self.ending.event) == ("done", "failed")):
+            self.ending, self.error, self.failures, self.retry_at = event, event.error, 0, 0
+        elif name == "unsure" and self.ending is None:
+            self.error = event.error
+        elif name == "undoing" and self.may_undo(event.time):
+            self.lease = event
+        elif name == "undo_failed":
+            self.retry_at = event.time + FIRST_BACKOFF_SECONDS * 2 ** min(self.failures, UNDO_TRIES)
+            self.lease, self.failures, self.error = None, self.failures + 1, event.error
+        elif name == "retry":
+            self.failures, self.retry_at = 0, 0
+        elif name == "compensated":
+            self.compensated, self.error = True, ""
+
+
+def runs(key: str, stored: bytes | None) -> list[Run]:
+    """Oldest first. An intent wins only if every run before it is over."""
+    won: dict[str, Run] = {}
+    for event in _events(stored):
+        if event.event != "intended":
+            if run := won.get(event.intent):
+                run.hear(event)
+        elif event.id not in won and all(run.is_over for run in won.values()):
+            won[event.id] = Run(key, event, sum(run.compensated for run in won.values()))
+    return list(won.values())
+
+
+def _events(stored: bytes | None) -> Iterable[Event]:
+    for item in msgspec.json.decode(stored, type=list[msgspec.Raw]) if stored else ():
+        try:
+            yield msgspec.json.decode(item, type=Event)
+        except msgspec.ValidationError:
+            continue
+
+
+def event_action(key: str, name: str, agent: str, event: Event) -> Action:
+    """The action that appends an event. It has no links, so no recovery can refuse it; an intent gets its own later."""
+    status = _STATUSES.get(event.event)
+    return Action(
+        v=1,
+        id=event.id,
+        partition=ledger_partition(key),
+        agent=agent,
+        kind="effect",
+        name=name,
+        effect=Effect(name, key, status) if status else None,
+        ops=(Op("append", key, event),),
+    )

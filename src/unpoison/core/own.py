@@ -1,0 +1,21 @@
+"""Partitions in which Unpoison keeps its own records. They are ordinary state, but `state` and plans leave them out."""
+
+from unpoison.core.routing import murmur2
+
+OWN = "$unpoison/"
+APPROVALS = OWN + "approvals"
+EFFECTS = OWN + "effects/"
+EFFECT_PARTITIONS = tuple(f"{EFFECTS}{number}" for number in range(64))
+"""The effect ledger. It takes only appends, and no recovery holds them out."""
+
+
+def is_own(partition: str) -> bool:
+    return partition.startswith(OWN)
+
+
+def in_ledger(partition: str) -> bool:
+    return partition.startswith(EFFECTS)
+
+
+def ledger_partition(key: str) -> str:
+    return EFFECT_PARTITIONS[murmur2(key.encode()) % len(EFFECT_PARTITIONS)]

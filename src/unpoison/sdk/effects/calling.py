@@ -1,0 +1,160 @@
+"""One call of an effect. The durable order is: the intent, then the call, then the outcome."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from unpoison.core.effects import Event, Run, event_action
+from unpoison.core.errors import EffectUnknown, Refused
+from unpoison.core.values import Unstorable, from_plain, to_plain
+from unpoison.sdk.approving import approval
+from unpoison.sdk.effects.definition import Definition
+from unpoison.sdk.step import BaseStep, current_step, name_of
+from unpoison.sdk.waiting import Pauses, uninterrupted, wait, wait_async
+from unpoison.storage import effects
+
+_POLL_SECONDS = 0.02
+_INJECTED = "idempotency_key"
+
+
+class _Call:
+    def __init__(self, definition: Definition, key: str, input: Any) -> None:
+        self.run: Run | None = None
+        """Set if this caller is the one to make the call."""
+        self.recorded: Any = None
+        self._definition, self._key, self._input = definition, key, input
+        self._step: BaseStep = current_step(f"the effect {definition.name!r}")
+        self._step._thread._bounds.check_effect(definition.name)
+        self.store = self._step._store
+
+    def prepare(self) -> Pauses:
+        """Win the key, or get the result of the run that has it."""
+        store, definition, step = self.store, self._definition, self._step
+        unapproved, patience = definition.approval_seconds, store.clock.ticks() + store.timeout_seconds
+        while self.run is None:
+            run = next((run for run in effects.runs_of(store, self._key) if not run.is_over), None)
+            if run is None and unapproved:
+                shown = {"key": self._key, "input": self._input, "reversible": definition.undo is not None}
+                yield from approval(step, unapproved, kind="effect", name=definition.name, **shown)
+                unapproved = 0
+            elif run is None:
+                self._intend()
+            elif (record := effects.record_of(store, run)).status == "unknown":
+                if problem := definition.settle(store, run):
+                    raise EffectUnknown(
+                        f"nobody knows whether the effect {self._key!r} happened, and {problem}, so it was not run again. "
+                        "Find out, and say so with `unpoison effects settle`."
+                    )
+            elif run.ending is None or (
+                record.compensation == "due" and definition.undo and store.clock.ticks() < patience
+            ):
+                # A result that is about to be undone is of no use to anyone.
+                yield _POLL_SECONDS
+            else:
+                if record.recovery is None:
+                    step.uses(run.intent.id, run.ending.id)
+                self.recorded = from_plain(record.output)
+                return
+
+    def _intend(self) -> None:
+        store, definition, step = self.store, self._definition, self._step
+        identity, now, agent = store.clock.secret()[:20], store.clock.now(), step._action.agent
+        intent = Event(
+            v=1,
+            event="intended",
+            id=identity,
+            intent=identity,
+            time=now,
+            until=now + definition.timeout_seconds,
+            name=definition.name,
+            agent=agent,
+            step=step.id,
+            reversible=definition.undo is not None,
+            checkable=definition.check is not None,
+            value=self._input,
+        )
+        step._publish_beside(event_action(self._key, definition.name, agent, intent))
+        self.run = effects.run_of(store, self._key, identity)
+        if self.run:
+            step.uses(identity)
+
+    def succeed(self, run: Run, output: Any) -> Any:
+        try:
+            plain = to_plain(output, "the effect's result")
+            output = from_plain(plain)  # The first caller gets what every later one will.
+            outcome = effects.append(self.store, run, "done", value=plain)
+        except (Unstorable, Refused) as error:
+            outcome = effects.append(self.store, run, "done", error=f"its result was not recorded: {error}")
+            warnings.warn(
+                f"the effect {self._key!r} ran, but later callers get None: {error}", RuntimeWarning, stacklevel=3
+            )
+        self._step._parents[outcome] = None
+        return output
+
+    def fail(self, run: Run, error: BaseException) -> None:
+        effects.append(
+            self.store,
+            run,
+            "unsure" if _may_have_happened(error) else "failed",
+            error=f"{type(error).__name__}: {error}",
+        )
+
+
+def _may_have_happened(error: BaseException | None) -> bool:
+    """A timeout, a broken connection or an interruption says nothing of what the other side did."""
+    chain: list[BaseException] = []
+    while error is not None and error not in chain:
+        chain.append(error)
+        error = error.__cause__ or error.__context__
+    if any(isinstance(link, ConnectionRefusedError) for link in chain):
+        return False
+    names = [kind.__name__ for link in chain for kind in type(link).__mro__]
+    broken = ("Timeout", "Connection", "Disconnect", "IncompleteRead", "TransportError")
+    return not isinstance(chain[0], Exception) or any(word in name for name in names for word in broken)
+
+
+def as_effect(function: Callable[..., Any], definition: Definition, key: Callable[..., str]) -> Callable[..., Any]:
+    whole = inspect.signature(function)
+    signature = whole.replace(parameters=[found for found in whole.parameters.values() if found.name != _INJECTED])
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        return _Call(
+            definition,
+            name_of(key(*bound.args, **bound.kwargs), "business key"),
+            to_plain(bound.arguments, "the arguments"),
+        )
+
+    def injected(run: Run) -> dict[str, str]:
+        return {_INJECTED: run.record(0).idempotency_key} if _INJECTED in whole.parameters else {}
+
+    def effect(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        wait(call.prepare(), call.store.clock)
+        if (run := call.run) is None:
+            return call.recorded
+        try:
+            output = function(*args, **kwargs, **injected(run))
+        except BaseException as error:
+            call.fail(run, error)
+            raise
+        return call.succeed(run, output)
+
+    async def async_effect(*args: Any, **kwargs: Any) -> Any:
+        call = begin(args, kwargs)
+        await wait_async(call.prepare())
+        if (run := call.run) is None:
+            return call.recorded
+        try:
+            output = await function(*args, **kwargs, **injected(run))
+        except BaseException as error:
+            await uninterrupted(call.fail, run, error)
+            raise
+        return await uninterrupted(call.succeed, run, output)
+
+    wrapper = functools.update_wrapper(async_effect if inspect.iscoroutinefunction(function) else effect, function)
+    vars(wrapper)["__signature__"] = signature  # A model that is offered this as a tool must not choose the key.
+    return wrapper

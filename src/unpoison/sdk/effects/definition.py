@@ -1,0 +1,59 @@
+"""What a user declares about an effect, and calling their `undo` and `check`."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import structs
+
+from unpoison.core.effects import EffectRecord, Run
+from unpoison.core.values import from_plain, to_plain
+from unpoison.storage import effects
+from unpoison.storage.store import Store
+
+Callback = Callable[[EffectRecord], Any]
+
+
+def for_users(record: EffectRecord) -> EffectRecord:
+    return structs.replace(record, input=from_plain(record.input), output=from_plain(record.output))
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    undo: Callback | None
+    check: Callback | None
+    timeout_seconds: float
+    approval_seconds: float
+    loop: asyncio.AbstractEventLoop | None
+    """Where coroutines run. Callbacks are called from worker threads."""
+
+    def call(self, callback: Callback, record: EffectRecord) -> Any:
+        if not inspect.isawaitable(result := callback(for_users(record))):
+            return result
+
+        async def awaited() -> Any:
+            return await result
+
+        if self.loop and self.loop.is_running():
+            return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result(self.timeout_seconds)
+        return asyncio.run(awaited())
+
+    def settle(self, store: Store, run: Run) -> str | None:
+        """Ask the user's check what became of an unknown run, and record it. Returns why that could not be done."""
+        if self.check is None:
+            return "it has no check"
+        try:
+            found = self.call(self.check, effects.record_of(store, run))
+            output = to_plain(found, "the check's result")
+        except Exception as error:
+            return f"its check raised {type(error).__name__}: {error}"
+        if found is None:
+            return "its check could not tell"
+        if found is False:
+            effects.append(store, run, "failed", error="its check found that it never happened")
+        else:
+            effects.append(store, run, "done", value=output)
+        return None
