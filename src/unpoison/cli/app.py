@@ -10,7 +10,25 @@ from typing import Annotated, Any
 
 import typer
 
-from unpoison.cli import demo, dev, findings, importing, log, output, recovering, serve, snapshot, state, verify
+from unpoison.cli import (
+    approvals,
+    demo,
+    dev,
+    effects,
+    findings,
+    history,
+    importing,
+    log,
+    output,
+    planning,
+    pricing,
+    recovering,
+    serve,
+    snapshot,
+    state,
+    verify,
+    why,
+)
 from unpoison.core.errors import UnpoisonError
 
 _COMMANDS: dict[str, Callable[..., None]] = {
@@ -19,11 +37,24 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "state": state.state,
     "log": log.log,
     "findings": findings.findings,
-    "plan": recovering.plan,
+    "plan": planning.plan,
     "recover": recovering.recover,
+    "undo": recovering.undo,
+    "history": history.history,
+    "why": why.why,
+    "price": pricing.price,
+    "approvals": approvals.approvals,
+    "approve": approvals.approve,
+    "reject": approvals.reject,
     "snapshot": snapshot.snapshot,
     "verify": verify.verify,
     "serve": serve.serve,
+}
+_EFFECT_COMMANDS: dict[str, Callable[..., None]] = {
+    "hold": effects.hold,
+    "skip": effects.skip,
+    "release": effects.release,
+    "settle": effects.settle,
 }
 _DEV_COMMANDS: dict[str, Callable[..., None]] = {"up": dev.up, "down": dev.down}
 
@@ -106,6 +137,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     app = _group(_COMMANDS)
     app.callback()(_root)
+    ledger = _group(_EFFECT_COMMANDS)
+    ledger.callback(invoke_without_command=True, no_args_is_help=False)(_guarded(effects.ledger))
+    app.add_typer(ledger, name="effects")
     app.add_typer(_group(_DEV_COMMANDS), name="dev", help="Run real Kafka, Redis, MinIO and the services locally.")
     try:
         app(prog_name="unpoison")

@@ -7,10 +7,8 @@ from typing import Any
 
 import msgspec
 
-from unpoison.cli.output import Part, count, cut, shown
+from unpoison.cli.output import Line, count, cut, shown
 from unpoison.core.fold import ABSENT, same
-
-Line = list[Part]
 
 _WIDTH = 100
 _LINES_PER_KEY = 8
@@ -18,7 +16,8 @@ _MATCHED_ITEMS = 1000
 _STYLES = {"-": "red", "+": "green"}
 
 
-def of_key(partition: str, key: str, before: Any, after: Any) -> Iterator[Line]:
+def of_key(partition: str, key: str, before: Any, after: Any, *, whole: bool = False) -> Iterator[Line]:
+    """With `whole`, no difference is cut or left out."""
     note = ""
     if before is ABSENT or after is ABSENT:
         note = "  (absent before)" if before is ABSENT else "  (absent after)"
@@ -26,8 +25,8 @@ def of_key(partition: str, key: str, before: Any, after: Any) -> Iterator[Line]:
         note = f"  ({count(len(before), 'item')} before, {len(after):,} after)"
     yield ["  ", (partition, "bold"), "  ", (key, "cyan"), (note, "dim")]
     differences = _differences("", before, after)
-    for sign, path, text in islice(differences, _LINES_PER_KEY):
-        yield ["    ", (f"{sign} {f'{path}: ' if path else ''}{cut(text, _WIDTH)}", _STYLES[sign])]
+    for sign, path, text in islice(differences, None if whole else _LINES_PER_KEY):
+        yield ["    ", (f"{sign} {f'{path}: ' if path else ''}{text if whole else cut(text, _WIDTH)}", _STYLES[sign])]
     if rest := sum(1 for _ in differences):
         yield [(f"    ... and {count(rest, 'more difference')}", "dim")]
 

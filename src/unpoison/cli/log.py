@@ -28,6 +28,7 @@ def log(
         str | None, typer.Option(metavar="TEXT", callback=text, help="Only actions that hold this text, in any case.")
     ] = None,
     refused: Annotated[bool, typer.Option("--refused", help="Only refused records.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Unpoison's own partitions too.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List actions with their verdicts.
@@ -37,7 +38,7 @@ def log(
     if not as_json:
         listed = 0
         with connected() as store:
-            for entry in _entries(store, partition, grep, refused, quiet):
+            for entry in _entries(store, partition, grep, refused, everything, quiet):
                 _show(entry, grep)
                 listed += 1
         return output.say((f"{output.count(listed, 'record')}.", "dim"))
@@ -45,7 +46,7 @@ def log(
     with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
         with connected() as store, showing("reading the history") as progress:
             spool.write(b'{"actions":[')
-            for number, entry in enumerate(_entries(store, partition, grep, refused, progress)):
+            for number, entry in enumerate(_entries(store, partition, grep, refused, everything, progress)):
                 spool.write((b"," if number else b"") + output.encoded(entry))
             spool.write(b"]}\n")
         spool.seek(0)
@@ -53,15 +54,18 @@ def log(
 
 
 def _entries(
-    store: "Store", partition: str | None, grep: str | None, only_refused: bool, progress: Progress
+    store: "Store", partition: str | None, grep: str | None, only_refused: bool, everything: bool, progress: Progress
 ) -> Iterator[dict[str, Any]]:
+    from unpoison.core.own import is_own
     from unpoison.storage.history.browse import browse
     from unpoison.storage.history.rounds import Rounds
 
     cut = store.catch_up()
     ledger = Rounds(store).refresh()
     for written in browse(store, cut, partition, lambda done, total: progress("reading the history", done, total)):
-        verdict = written.verdict
+        verdict, home = written.verdict, written.fields.get("partition")
+        if partition is None and not everything and isinstance(home, str) and is_own(home):
+            continue
         if (verdict.status == "refused" or not only_refused) and (grep is None or written.mentions(grep)):
             # These come last, so that no action can state its own verdict.
             yield written.fields | {

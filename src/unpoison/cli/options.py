@@ -16,3 +16,4 @@ def text(value: str | None) -> str | None:
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 OnePartition = Annotated[str | None, typer.Argument(callback=text, help="Only this partition.")]
+Why = Annotated[str, typer.Option("--why", metavar="TEXT", callback=text, help="A reason, kept with the decision.")]

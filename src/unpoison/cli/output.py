@@ -3,7 +3,9 @@
 import functools
 import json
 import re
+import shlex
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -11,6 +13,7 @@ if TYPE_CHECKING:
 
 Part = str | tuple[str, str]
 """Text, or text and its style."""
+Line = list[Part]
 
 _BEYOND_ASCII = re.compile("[^ -~]+")
 
@@ -39,6 +42,18 @@ def say(*parts: Part, stderr: bool = False) -> None:
         console(stderr).print(Text.assemble(*styled))
     else:
         stream.write("".join(text for text, _ in styled) + "\n")
+
+
+def show(lines: Iterable[Line], stderr: bool = False) -> None:
+    for line in lines:
+        say(*line, stderr=stderr)
+
+
+def word(text: str) -> str:
+    """Text as one argument of a command that is to be pasted into a shell."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + "".join(chr(byte) if bytes([byte]).isalnum() else f"\\x{byte:02x}" for byte in text.encode()) + "'"
 
 
 def warn(message: str) -> None:

@@ -1,28 +1,21 @@
-"""`unpoison plan` and `unpoison recover`."""
+"""`unpoison recover` and `unpoison undo`."""
 
-import sys
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from unpoison.cli import output
-from unpoison.cli.connecting import connected
-from unpoison.cli.options import AsJson, text
+from unpoison.cli import choosing, ordering, output
+from unpoison.cli.connecting import connected, connected_swarm
+from unpoison.cli.options import AsJson, Why, text
+from unpoison.cli.pricing import price_lines
 from unpoison.cli.progress import showing
 from unpoison.core.errors import Refused
 
 if TYPE_CHECKING:
-    from unpoison.core.commands import Recover, Target
+    from unpoison.core.commands import Target
     from unpoison.core.plans import Plan, Report
     from unpoison.storage.store import Store
-
-
-class Reach(StrEnum):
-    ONLY = "only"
-    DATA = "data"
-    CONTEXT = "context"
-    PARTITION = "partition"
 
 
 class Strategy(StrEnum):
@@ -30,61 +23,70 @@ class Strategy(StrEnum):
     ROLLBACK = "rollback"
 
 
-Ids = Annotated[list[str], typer.Argument(metavar="ID...", help="The ids of the poisoned actions.")]
-HowFar = Annotated[Reach, typer.Option(help="How far to follow the poison. Each reach includes those before it.")]
-Where = Annotated[str | None, typer.Option(callback=text, help="Where the ids are, if several partitions have them.")]
+class Compensate(StrEnum):
+    RUN = "run"
+    HOLD = "hold"
+    SKIP = "skip"
 
 
-def plan(ids: Ids, reach: HowFar = Reach.CONTEXT, partition: Where = None, as_json: AsJson = False) -> None:
-    """Show what a recovery would remove and change."""
-    from unpoison.cli.plans import plan_lines
-
-    target = _target(ids, reach, partition)
-    with connected() as store:
-        planned = _plan(store, target)
-    if as_json:
-        return output.document(planned)
-    for line in plan_lines(planned):
-        output.say(*line)
+How = Annotated[Strategy | None, typer.Option(help="How to rebuild state. By default, the faster way.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not show the plan and ask first.")]
 
 
 def recover(
-    ids: Ids,
-    reach: HowFar = Reach.CONTEXT,
-    partition: Where = None,
-    strategy: Annotated[Strategy | None, typer.Option(help="How to rebuild state. The result is the same.")] = None,
+    ids: choosing.Ids = None,
+    reach: choosing.HowFar = None,
+    auto: Annotated[bool, typer.Option("--auto", help="Let the prices choose the reach.")] = False,
+    partition: choosing.Where = None,
+    agent: choosing.Agent = None,
+    tool: choosing.Tool = None,
+    holding: choosing.Text = None,
+    since: choosing.Since = None,
+    until: choosing.Until = None,
+    ignore: choosing.Ignore = None,
+    strategy: How = None,
     max_removed: Annotated[
         int | None, typer.Option(min=0, metavar="N", help="Change nothing if more actions than this would go.")
     ] = None,
-    why: Annotated[str, typer.Option(metavar="TEXT", callback=text, help="A reason, kept with the recovery.")] = "",
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not show the plan and ask first.")] = False,
+    compensate: Annotated[Compensate, typer.Option(help="Whether the removed effects are reversed.")] = Compensate.RUN,
+    why: Why = "",
+    yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Take actions and their dependents out of state.
 
     Agents keep working meanwhile. Returns once the view shows the result.
     """
-    from unpoison.cli.plans import plan_lines, report_lines
+    from msgspec.structs import asdict
 
-    target = _target(ids, reach, partition)
-    if not yes and not (sys.stdin and sys.stdin.isatty()):
-        raise Refused("there is no terminal to ask at; nothing was changed. Look at `unpoison plan`, then add --yes.")
-    fields = {"strategy": strategy and strategy.value, "why": why}
-    with connected() as store:
+    from unpoison.cli.plans import plan_lines, report_lines
+    from unpoison.core.prices import WhatIf
+    from unpoison.sdk import operating
+
+    if auto and reach:
+        raise typer.BadParameter("it chooses the reach, so it cannot go with --reach.", param_hint="--auto")
+    target = choosing.target_of(
+        ids, reach, partition, ignore, agent=agent, tool=tool, text=holding, since=since, until=until
+    )
+    if not yes:
+        ordering.need_terminal("unpoison plan")
+    fields = {"strategy": strategy and strategy.value, "compensate": compensate.value, "why": why}
+    chosen = {}
+    with connected_swarm() as swarm:
+        store = swarm._store
+        if auto:
+            with showing("pricing") as progress:
+                pricing = operating.weigh(store, target, swarm._options.costs, WhatIf(), progress).pricing
+            target, chosen = target.model_copy(update={"reach": pricing.choice}), {"pricing": pricing}
+            if not (yes and as_json):
+                output.show([*price_lines(pricing), []], stderr=not yes)
         if yes:
-            report = _send(store, _command(store, target, max_removed, fields))
+            report = _send(store, target, **fields, max_removed=max_removed)
         else:
             report = _ask_and_send(store, target, max_removed, fields)
     if as_json:
-        return output.document(report)
-    for line in (*plan_lines(report), [], *report_lines(report)):
-        output.say(*line)
-
-
-def _target(ids: list[str], reach: Reach, partition: str | None) -> "Target":
-    from unpoison.core.commands import Target, build
-
-    return build(Target, actions=[text(one) for one in ids], reach=reach.value, partition=partition)
+        return output.document(asdict(report) | chosen)
+    output.show([*plan_lines(report), [], *report_lines(report)])
 
 
 def _plan(store: "Store", target: "Target") -> "Plan":
@@ -94,25 +96,13 @@ def _plan(store: "Store", target: "Target") -> "Plan":
         return operating.plan(store, target, progress)
 
 
-def _command(store: "Store", target: "Target", max_removed: int | None, fields: dict[str, Any]) -> "Recover":
-    from unpoison.core.commands import Recover, build
-    from unpoison.sdk import operating
-
-    return build(Recover, **operating.envelope(store) | dict(target) | fields, max_removed=max_removed)
-
-
-def _send(store: "Store", command: "Recover") -> "Report":
+def _send(store: "Store", target: "Target", **fields: Any) -> "Report":
     import msgspec
 
+    from unpoison.core.commands import Recover
     from unpoison.core.plans import Report
-    from unpoison.sdk import operating
 
-    try:
-        with showing("waiting for the replayer") as progress:
-            return msgspec.convert(operating.order(store, command, progress), Report)
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note(f"The recovery {command.id} may still take effect; `unpoison log` shows what it holds out.")
-        raise
+    return msgspec.convert(ordering.send(store, Recover, "history", **dict(target), **fields), Report)
 
 
 def _ask_and_send(store: "Store", target: "Target", most: int | None, fields: dict[str, Any]) -> "Report":
@@ -120,25 +110,54 @@ def _ask_and_send(store: "Store", target: "Target", most: int | None, fields: di
 
     planned = _plan(store, target)
     while True:
-        size = len(planned.removed)
-        for line in plan_lines(planned):
-            output.say(*line, stderr=True)
+        size, effects = len(planned.removed), len(planned.effects)
+        output.show(plan_lines(planned), stderr=True)
         if most is not None and size > most:
             raise Refused(f"the set has {size} actions, more than the {most} of --max-removed; nothing was changed.")
-        if not _agreed(f"Remove {output.count(size, 'action')}?"):
-            raise Refused("the plan was declined; nothing was changed.")
-        # Agents work on while the operator reads, so a little growth is part of what was agreed.
+        also = f", with {output.count(effects, 'effect')} (--compensate {fields['compensate']})" if effects else ""
+        ordering.confirm(f"Remove {output.count(size, 'action')}{also}?")
+        # Agents work on while the operator reads, so a little growth is part of what was agreed. No new effect is.
         limit = size + max(2, size // 10)
         limit = limit if most is None else min(limit, most)
         try:
-            return _send(store, _command(store, target, limit, fields))
+            return _send(store, target, **fields, max_removed=limit, max_effects=effects)
         except Refused:
             planned = _plan(store, target)
-            if len(planned.removed) <= limit:
+            if len(planned.effects) > effects:
+                growth = f"gained {output.count(len(planned.effects) - effects, 'effect')}"
+            elif len(planned.removed) > limit:
+                growth = f"grown from {size:,} to {len(planned.removed):,} actions"
+            else:
                 raise
-            output.warn(f"the set has grown from {size:,} to {len(planned.removed):,} actions; nothing was changed.")
+            output.warn(f"the set has {growth}; nothing was changed.")
 
 
-def _agreed(question: str) -> bool:
-    print(f"\n{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")
+def undo(
+    recovery: Annotated[str, typer.Argument(callback=text, help="Its id, as in `unpoison history`.")],
+    why: Why = "",
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take a recovery back.
+
+    Its actions are live again, and what was redone for it is held out. Other work since then stays.
+    """
+    import msgspec
+
+    from unpoison.cli.plans import report_lines, undo_lines
+    from unpoison.core.commands import Undo
+    from unpoison.core.plans import Report
+    from unpoison.sdk import operating
+
+    if not yes:
+        ordering.need_terminal(f"unpoison plan --undo {output.word(recovery)}")
+    with connected() as store:
+        if not yes:
+            with showing("planning") as progress:
+                planned = operating.plan_undo(store, recovery, progress)
+            output.show(undo_lines(planned), stderr=True)
+            ordering.confirm(f"Restore {output.count(len(planned.restored), 'action')}?")
+        report = msgspec.convert(ordering.send(store, Undo, "history", recovery=recovery, why=why), Report)
+    if as_json:
+        return output.document(report)
+    output.show([*undo_lines(report), [], *report_lines(report, "The undo of")])

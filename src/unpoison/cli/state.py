@@ -1,26 +1,44 @@
 """`unpoison state`."""
 
+from typing import Annotated
+
+import typer
+
 from unpoison.cli import output
 from unpoison.cli.connecting import connected
-from unpoison.cli.options import AsJson, OnePartition
+from unpoison.cli.options import AsJson, OnePartition, text
 from unpoison.cli.progress import showing
 
 _OVERVIEW_WIDTH = 160
 
 
-def state(partition: OnePartition = None, as_json: AsJson = False) -> None:
-    """Show the current state.
+def state(
+    partition: OnePartition = None,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="ID", callback=text, help="The partition, by default this action's own, as it was then."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show the current state, or a partition's at an action.
 
     Long values are cut, unless a partition is named or --json is given.
     """
     from msgspec import Raw
 
+    from unpoison.sdk import operating
     from unpoison.storage.reading import read_all, read_prefix
 
     with connected() as store, showing("reading the state"):
-        store.catch_up()
-        found = read_all(store) if partition is None else [(partition, read_prefix(store, partition, "")[1])]
-        partitions = {name: {key: Raw(keys[key]) for key in sorted(keys)} for name, keys in sorted(found) if keys}
+        if at is None:
+            store.catch_up()
+            found = read_all(store) if partition is None else [(partition, read_prefix(store, partition, "")[1])]
+            partitions: dict[str, dict[str, object]] = {
+                name: {key: Raw(keys[key]) for key in sorted(keys)} for name, keys in sorted(found) if keys
+            }
+        else:
+            partition, values = operating.state_at(store, partition, at)
+            partitions = {partition: values} if values else {}
     if as_json:
         return output.document(partitions)
     for name, values in partitions.items():

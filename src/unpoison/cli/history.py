@@ -1,0 +1,79 @@
+"""`unpoison history`."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from unpoison.cli import ordering, output
+from unpoison.cli.choosing import ignore_flag
+from unpoison.cli.connecting import connected
+from unpoison.cli.options import AsJson, Why, text
+from unpoison.cli.output import Line, count
+from unpoison.core.errors import Refused
+
+if TYPE_CHECKING:
+    from unpoison.storage.history.recoveries import PastRecovery
+
+
+def history(
+    recovery: Annotated[str | None, typer.Argument(callback=text, help="Show this recovery with its report.")] = None,
+    failed: Annotated[
+        bool, typer.Option("--failed", help="Record that the recovery left poison, which raises its reach's price.")
+    ] = False,
+    why: Why = "",
+    as_json: AsJson = False,
+) -> None:
+    """List recoveries: who, when, why, and what changed."""
+    import msgspec
+
+    from unpoison.cli.plans import plan_lines, report_lines
+    from unpoison.core.commands import MarkFailed
+    from unpoison.core.plans import Report
+    from unpoison.sdk import operating
+    from unpoison.storage import admin, sealed
+
+    if (failed and recovery is None) or (why and not failed):
+        raise typer.BadParameter("to mark a recovery, give RECOVERY --failed --why TEXT.")
+    with connected() as store:
+        if failed:
+            ordering.send(store, MarkFailed, "history", recovery=recovery, why=why)
+        listed = [past for past in operating.history(store) if recovery in (None, past.id)]
+        if recovery is None:
+            return output.document({"recoveries": listed}) if as_json else _list(listed)
+        if not listed:
+            raise Refused(f"there is no recovery {recovery!r}. `unpoison history` lists them.")
+        result = sealed.load(store.objects, admin.result_name(recovery), admin.Result)
+    report = msgspec.convert(result.fields, Report) if result and result.status == "done" else None
+    if as_json:
+        return output.document(msgspec.structs.asdict(listed[0]) | {"report": report})
+    output.show(_lines(listed[0]))
+    if not failed:
+        output.show([[], *plan_lines(report), [], *report_lines(report)] if report else [["It has no stored report."]])
+
+
+def _list(listed: list["PastRecovery"]) -> None:
+    for past in listed:
+        output.show(_lines(past))
+    output.say(("`unpoison history RECOVERY` shows a report." if listed else "There has been no recovery.", "dim"))
+
+
+def _lines(past: "PastRecovery") -> Iterator[Line]:
+    from unpoison.storage.planning.naming import some
+
+    yield [(past.id, "bold"), f"  {_signed(past.time, past.by, past.why)}"]
+    later = f" ({past.extended:,} of them later, by the sweep)" if past.extended else ""
+    changed = "" if past.changed is None else f", and changed {count(past.changed, 'key')}"
+    yield [
+        f"    named {some(past.named)} at reach {past.reach}; removed {count(past.removed, 'action')}{later}{changed}"
+    ]
+    if past.ignore:
+        yield ["    with ", " ".join(ignore_flag(*slot) for slot in past.ignore)]
+    if past.undone:
+        yield ["    ", ("undone", "yellow"), f" {_signed(past.undone.time, past.undone.by, past.undone.why)}"]
+    if past.failed:
+        yield ["    ", ("failed", "red"), f": {past.failed}"]
+
+
+def _signed(time: str, by: str, why: str) -> str:
+    return time + (f" by {by}" if by else "") + (f": {why}" if why else "")
