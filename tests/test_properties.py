@@ -20,7 +20,7 @@ from model import APPLIED, DUPLICATE, INVALID, REACHES, TAINTED, Action, Model, 
 from unpoison.core.commands import Target
 from unpoison.core.verdicts import Verdict
 from unpoison.sdk import operating
-from unpoison.storage.history import lineage, rollback, snapshots
+from unpoison.storage.history import building, lineage, rollback, snapshots
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.history.verify import verify
 from unpoison.storage.log.sqlite import SqliteLog
@@ -30,7 +30,7 @@ from unpoison.storage.store import Store
 from unpoison.storage.view.sqlite import SqliteView
 from unpoison_journal import Journal
 from unpoison_replayer import Replayer
-from unpoison_snapshotter import Snapshotter, building
+from unpoison_snapshotter import Snapshotter
 
 EXAMPLES = int(os.environ.get("PROPERTY_EXAMPLES", 40))
 

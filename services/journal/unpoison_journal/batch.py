@@ -9,6 +9,7 @@ from unpoison.core import fold
 from unpoison.core.action import Action
 from unpoison.core.decoding import Invalid, decode, salvage
 from unpoison.core.ledger import Carriers
+from unpoison.core.rounds import Carrier
 from unpoison.core.routing import Slot
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.storage import blobs
@@ -53,27 +54,32 @@ class Folding:
         self._store, self._shard, self._head, self._carriers = store, shard, head, carriers
         self._indexer = index.Indexer(compressor)
 
-    def batch(self, records: Sequence[Parsed], position: int) -> Batch:
+    def batch(self, records: Sequence[Parsed], position: int, horizon: int) -> Batch:
+        """Copies below `horizon` are forgotten, whether or not they are deleted yet."""
         head, indexer = self._head, self._indexer
-        accepted, duplicates = self._judge(records)
+        accepted, duplicates = self._judge(records, horizon)
         writes = self._fold(accepted)
         self._answer_duplicates(duplicates)
         for offset, verdict in self.verdicts.items():
             indexer.verdict(offset, verdict)
         return Batch(
             start=head.position,
-            head=Head(position, head.round, head.ready_at),
+            head=msgspec.structs.replace(head, position=position),
             writes=writes,
             fields=indexer.fields,
             pages=indexer.pages(),
             index=indexer.lines,
         )
 
-    def _judge(self, records: Sequence[Parsed]) -> tuple[list[tuple[int, Action]], dict[int, int]]:
+    def _judge(self, records: Sequence[Parsed], horizon: int) -> tuple[list[tuple[int, Action]], dict[int, int]]:
         store, shard, round = self._store, self._shard, self._head.round
         ids = [action.id for _, _, action, _ in records if action]
         stored = store.view.fields({shard: ["i" + identity for identity in ids]}, store.at(shard, self._head.position))
-        seen = {identity: index.copies(field) for identity, field in zip(ids, stored[shard], strict=True) if field}
+        seen = {
+            identity: [copy for copy in index.copies(field) if copy[1] >= horizon]
+            for identity, field in zip(ids, stored[shard], strict=True)
+            if field
+        }
         accepted: list[tuple[int, Action]] = []
         duplicates: dict[int, int] = {}
         for offset, record, action, verdict in records:
@@ -84,7 +90,7 @@ class Folding:
                     continue
                 copies.append((action.partition, offset))
                 if round and (taints := self._carriers.taints(action, round)):
-                    verdict = self._carry(action, taints, verdict)
+                    verdict = self._carry(offset, action, taints, verdict)
                 if verdict is None:
                     accepted.append((offset, action))
                 else:  # A refused action is kept for its links alone.
@@ -96,10 +102,10 @@ class Folding:
                 self.verdicts[offset] = verdict
         return accepted, duplicates
 
-    def _carry(self, action: Action, taints: dict[str, str], verdict: Verdict | None) -> Verdict:
+    def _carry(self, offset: int, action: Action, taints: dict[str, str], verdict: Verdict | None) -> Verdict:
         for recovery in taints:
             self._carriers.add(action.id, recovery)
-            self._indexer.carrier(action.id, recovery)
+            self._indexer.carrier(Carrier(action.id, recovery, offset))
         recovery, how = min(taints.items())
         return verdict or Verdict("refused", "tainted", f"{how}, which the recovery {recovery!r} took out")
 

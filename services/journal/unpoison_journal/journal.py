@@ -1,13 +1,17 @@
 """The journal service: owns some shards, and feeds each its records."""
 
 import logging
+from collections.abc import Callable
 
-from unpoison.core.errors import HistoryGap
+from msgspec.structs import replace
+
+from unpoison.core.errors import HistoryGap, Unavailable
 from unpoison.storage.history.records import Records
 from unpoison.storage.history.rounds import BARRIER_SECONDS, Rounds
 from unpoison.storage.log import Fetched
 from unpoison.storage.store import Store
 from unpoison.storage.view import Batch, Head
+from unpoison_journal.pruned import restorable, restored
 from unpoison_journal.shard import BATCH_RECORDS, Moved, ShardJournal
 
 _CHECK_SECONDS = 0.25
@@ -40,7 +44,10 @@ class Journal:
             for shard, journal in list(self._shards.items()):
                 if journal.has_work:
                     moved = True
-                    self._advance(shard, journal, resume=False)
+                    self._advance(shard, journal.step)
+                if shard in self._shards and journal.has_to_forget and not journal.standing:
+                    moved = True
+                    self._advance(shard, journal.forget)
             return self._pass_barriers() or moved
         except BaseException:
             # What is in memory may be ahead of the view. It is all derived, so it is dropped and read again.
@@ -48,10 +55,10 @@ class Journal:
                 self._release(shard)
             raise
 
-    def _advance(self, shard: int, journal: ShardJournal, *, resume: bool) -> None:
+    def _advance(self, shard: int, work: Callable[[], None]) -> None:
         try:
-            journal.resume() if resume else journal.step()
-            self._reached[shard] = journal.head.position
+            work()
+            self._reached[shard] = self._shards[shard].head.position
         except Moved:
             self._release(shard)
 
@@ -80,18 +87,26 @@ class Journal:
         self._checked = now if self._shards.keys() == owned else None
 
     def _open(self, shard: int, head: Head | None) -> None:
-        store = self._store
+        store, ledger = self._store, self._rounds.ledger
         if head is None or head.position < self._reached.get(shard, 0):
             # Readers are turned away until the view is again as far as the log is now.
             end = store.log.ends("actions")[shard]
-            start, head = (head.position, Head(head.position, head.round, end)) if head else (None, Head(0, 0, end))
+            start, head = (head.position, replace(head, ready_at=end)) if head else (None, Head(0, 0, end))
             if store.view.commit(shard, Batch(start=start, head=head)) != "done":
                 return
             if end:
                 logger.info("shard %d: building the view from position %d to %d", shard, head.position, end)
+        if head.position < head.ready_at or not self.ready:
+            self._rounds.refresh()
+        if (head := restored(store, ledger, shard, head)) is None:
+            return
         self._reached[shard] = head.position
         self._shards[shard] = ShardJournal(store, self._rounds, shard, head)
-        self._reader.seek(shard, head.position)
+        if head.kept and head.position < ledger.prunes[-1].barriers[shard]:
+            self._trimmed.add(shard)  # Only the archive knows the duplicates of what is pruned.
+            self._detached.add(shard)
+        else:
+            self._reader.seek(shard, head.position)
 
     def _fetch(self, wait_seconds: float) -> None:
         for shard in sorted(self._detached):
@@ -123,13 +138,18 @@ class Journal:
                     f"shard {shard}: the view is at position {journal.fetched}, but the log ends at {end}, so the log "
                     "has lost records. Restore Kafka from a backup."
                 )
-            if journal.fetched < start:
-                records = Records(self._store)
-                if (segment := next(records.archived(shard, journal.fetched, end), None)) is None:
-                    raise records.gap(shard, journal.fetched)
+            records = Records(self._store)
+            if segment := next(records.archived(shard, journal.fetched, end), None):
                 journal.pending += segment.records
+                journal.duplicates = {
+                    at: verdict for at, verdict in segment.verdicts.items() if verdict.status == "duplicate"
+                }
                 journal.fetched = segment.end
                 return
+            if restorable(self._store, self._rounds.refresh(), shard, journal.fetched):
+                raise Unavailable(f"shard {shard} was pruned while its view was being built.")
+            if journal.fetched < start:
+                raise records.gap(shard, journal.fetched)
         self._trimmed.discard(shard)
         self._detached.discard(shard)
         self._reader.seek(shard, journal.fetched)
@@ -146,7 +166,7 @@ class Journal:
             self._rounds.abort(last)
         passing = [shard for shard, round in waiting.items() if round <= ledger.decided]
         for shard in passing:
-            self._advance(shard, self._shards[shard], resume=True)
+            self._advance(shard, self._shards[shard].resume)
         return bool(passing)
 
     def close(self) -> None:

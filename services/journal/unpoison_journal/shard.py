@@ -4,6 +4,7 @@ import logging
 from collections import deque
 
 import zstandard
+from msgspec.structs import replace
 
 from unpoison.core import fold
 from unpoison.core.ledger import Carriers
@@ -17,6 +18,7 @@ from unpoison.storage.log import Record
 from unpoison.storage.store import Store
 from unpoison.storage.view import Batch, Head
 from unpoison_journal.batch import Folding, Parsed, parse
+from unpoison_journal.pruned import forgetting
 
 BATCH_RECORDS = 1000
 _BATCH_BYTES = 4 << 20
@@ -35,17 +37,31 @@ class ShardJournal:
         self.pending: deque[Record] = deque()
         self.fetched = head.position
         """The position up to which `pending` has all records."""
+        self.duplicates: dict[int, Verdict] = {}
+        """Among `pending`, by the archive's word. Their first copies may be pruned."""
         self.standing: int | None = None
         """The round at whose barrier the shard waits."""
         self._store, self._rounds, self._shard = store, rounds, shard
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._carriers = Carriers(rounds.refresh(head.round))
-        for action, recovery in ViewLineage(store).carriers(shard, head.position) if head.round else ():
-            self._carriers.add(action, recovery)
+        for carrier in ViewLineage(store).carriers(shard, head.position) if head.round else ():
+            self._carriers.add(carrier.id, carrier.recovery)
 
     @property
     def has_work(self) -> bool:
         return self.standing is None and self.head.position < self.fetched
+
+    @property
+    def _horizon(self) -> int:
+        prunes = (prune for prune in reversed(self._rounds.ledger.prunes) if prune.round <= self.head.round)
+        return next((prune.horizons[self._shard].position for prune in prunes), 0)
+
+    @property
+    def has_to_forget(self) -> bool:
+        return self.head.kept + index.PAGE_RECORDS <= self._horizon
+
+    def forget(self) -> None:
+        self._commit(forgetting(self._store, self._shard, self.head, self._horizon, self._compressor))
 
     def step(self) -> None:
         """Fold one batch, up to the next barrier. After any error this object is spent, and must be made anew."""
@@ -53,7 +69,8 @@ class ShardJournal:
         barrier, size = None, 0
         while self.pending and len(records) < BATCH_RECORDS and size < _BATCH_BYTES:
             offset, record = self.pending[0]
-            parsed = parse(self._store, self._shard, offset, record)
+            known = self.duplicates.pop(offset, None) if self.duplicates else None
+            parsed = (offset, record, None, known) if known else parse(self._store, self._shard, offset, record)
             if parsed[2] is None and (barrier := decode_barrier(record)):
                 if self._is_genuine(barrier):
                     break
@@ -64,7 +81,7 @@ class ShardJournal:
         position = self.pending[0][0] if self.pending else self.fetched
         if position > self.head.position:
             folding = Folding(self._store, self._shard, self.head, self._carriers, self._compressor)
-            self._commit(folding.batch(records, position))
+            self._commit(folding.batch(records, position, self._horizon))
             self._tell_operator(folding.verdicts)
         if barrier:
             self.standing = barrier.barrier
@@ -79,9 +96,9 @@ class ShardJournal:
         outcome = self._rounds.ledger.outcomes.get(self.standing or 0)
         indexer = index.Indexer(self._compressor)
         indexer.verdict(head.position, BARRIER)
-        batch = Batch(start=head.position, head=Head(head.position + 1, head.round, head.ready_at), index=indexer.lines)
+        batch = Batch(start=head.position, head=replace(head, position=head.position + 1), index=indexer.lines)
         if outcome and self._is_named_by(outcome):
-            batch.head = Head(head.position + 1, outcome.round, head.ready_at)
+            batch.head = replace(batch.head, round=outcome.round)
             self._apply(batch, outcome)
         else:
             self._commit(batch)

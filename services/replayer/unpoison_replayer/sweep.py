@@ -62,7 +62,7 @@ class Sweep:
     def _unchecked(self, cut: Cut) -> Iterator[Entry]:
         if not (standing := self._rounds.ledger.standing()):
             return
-        first = standing[0].first.barriers
+        first = tuple(map(max, standing[0].first.barriers, self._rounds.ledger.horizon))
         if self._swept is not None:
             for start, end in strides(tuple(map(max, first, self._swept)), cut):
                 yield from self._lineage.between(start, end)

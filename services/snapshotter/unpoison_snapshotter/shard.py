@@ -5,11 +5,11 @@ import logging
 from unpoison.core.errors import Corrupt
 from unpoison.storage.history import snapshots
 from unpoison.storage.history.archive import Archive, Segment
+from unpoison.storage.history.building import take_snapshot
 from unpoison.storage.history.records import Records
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.history.snapshots import Manifest, Snapshot
 from unpoison.storage.store import Store
-from unpoison_snapshotter.building import take_snapshot
 
 _SEGMENT_BYTES = 8 << 20
 
@@ -59,14 +59,12 @@ class ShardKeeper:
         logger.info("took %s (%s)", snapshot.name, trigger)
 
     def _archive_end(self) -> int:
-        starts = self._archive.starts()
         try:
-            segment = self._archive.load(starts[-1]) if starts else None
+            return self._archive.end()
         except Corrupt as error:
             # Its name is taken for good. The archive goes on from just inside it, while the log still has the rest.
             logger.warning("%s Its records are archived again, all but the first.", error)
-            return starts[-1] + 1
-        return segment.end if segment else 0
+            return self._archive.starts()[-1] + 1
 
     def _extend_archive(self, position: int) -> None:
         start = self._archive_end()

@@ -114,7 +114,7 @@ class Closure:
     def _grow(self, found: dict[Place, Cause]) -> list[Entry]:
         added: list[Entry] = []
         unspread = 0
-        while fresh := [place for place in found if place not in self.members and not self._known(place)]:
+        while fresh := [place for place in found if self._is_new(place)]:
             entries = self._lineage.entries(fresh, self.cut)
             for entry in entries:
                 self.members[entry.place] = entry
@@ -124,10 +124,13 @@ class Closure:
             if self.reach != "only":
                 self._judge_reads(self._lineage.readers(self._expose(entries), self.cut), found)
             # Recorded links go first, so that the partition is the cause only where there is no better one.
-            if self.reach == "partition" and all(place in self.members or self._known(place) for place in found):
+            if self.reach == "partition" and not any(map(self._is_new, found)):
                 found = self._rest_of_partitions(added[unspread:])
                 unspread = len(added)
         return added
+
+    def _is_new(self, place: Place) -> bool:
+        return place not in self.members and place[1] >= self._ledger.horizon[place[0]] and not self._known(place)
 
     def _children(self, entries: list[Entry]) -> dict[Place, Cause]:
         ids = {entry.action.id: entry.place for entry in entries if entry.action.id not in self._ids}

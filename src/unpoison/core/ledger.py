@@ -9,8 +9,8 @@ from unpoison.core.action import Action
 from unpoison.core.keytable import KeyTable
 from unpoison.core.reach import LINKS, links
 from unpoison.core.redoing import redo_group
-from unpoison.core.rounds import Held, Member, Outcome
-from unpoison.core.routing import Layout, Place, position_of
+from unpoison.core.rounds import Held, Horizon, Member, Outcome
+from unpoison.core.routing import Cut, Layout, Place, position_of
 from unpoison.core.spans import OPEN, Span
 
 
@@ -53,6 +53,9 @@ class Ledger:
         """The last round with an outcome, aborted or not."""
         self.round = 0
         """The last committed round."""
+        self.horizon: Cut = (0,) * layout.shards
+        """No recovery or undo reaches the actions below it."""
+        self.prunes: list[Outcome] = []
         self.outcomes: dict[int, Outcome] = {}
         self.recoveries: dict[str, Recovery] = {}
         self._holds: list[_Hold] = []
@@ -63,7 +66,10 @@ class Ledger:
     def add(self, outcome: Outcome) -> None:
         if outcome.round != self.decided + 1:
             raise ValueError(f"round {outcome.round} cannot follow round {self.decided}")
-        if outcome.kind == "extend":
+        if outcome.kind == "prune":
+            self.prunes.append(outcome)
+            self.horizon = tuple(horizon.position for horizon in outcome.horizons)
+        elif outcome.kind == "extend":
             self.recoveries[outcome.recovery].extensions.append(outcome)
             self._index(_Hold(self.recoveries[outcome.recovery], outcome))
         elif outcome.kind in ("recover", "undo"):
@@ -98,6 +104,11 @@ class Ledger:
         """The last round whose barrier lies before `position`."""
         passed = (outcome.round for outcome in self.outcomes.values() if outcome.barriers[shard] < position)
         return max(passed, default=0)
+
+    def base(self, shard: int, position: int) -> Horizon:
+        """The last horizon up to a position. Before any pruning, that is the log's start."""
+        horizons = (prune.horizons[shard] for prune in reversed(self.prunes))
+        return next((horizon for horizon in horizons if horizon.position <= position), Horizon(0, 0))
 
     def holders(self, place: Place) -> list[str]:
         """The standing recoveries that have this action in their set."""

@@ -89,6 +89,23 @@ class Window(Struct, array_like=True, frozen=True, gc=False):
     spans: list[Span]
 
 
+class Carrier(Struct, array_like=True, frozen=True):
+    """A refused action through which its shard knows of a dependence on a recovery."""
+
+    id: str
+    recovery: str
+    offset: int
+
+
+class Horizon(Struct, frozen=True):
+    """One shard's history ends here. All that is left of what lies below is a snapshot, and the carriers."""
+
+    position: int
+    round: int
+    """That of the snapshot."""
+    carriers: list[Carrier] = []
+
+
 class Staged(Struct, frozen=True):
     """Where repaired values wait in the view, and how many writes each shard's stage has had."""
 
@@ -101,7 +118,7 @@ class Outcome(Struct, kw_only=True):
 
     v: int = 1
     round: int
-    kind: Literal["aborted", "recover", "extend", "undo"]
+    kind: Literal["aborted", "recover", "extend", "undo", "prune"]
     recovery: str = ""
     command: str = ""
     reach: Reach = "only"
@@ -111,6 +128,7 @@ class Outcome(Struct, kw_only=True):
     barriers: Cut = ()
     members: list[Member] = []
     windows: list[Window] = []
+    horizons: list[Horizon] = []
     staged: Staged | None = None
     by: str = ""
     why: str = ""

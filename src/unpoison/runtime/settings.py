@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     shards: int = Field(8, ge=1, le=4096)
     snapshot_actions: int = Field(5000, ge=1)
     snapshot_seconds: float = Field(60, gt=0)
+    retention_seconds: float | None = Field(None, gt=0)
     timeout_seconds: float = Field(20, gt=0)
     failure_cost: float = Field(100, ge=0)
     step_cost: float = Field(0.02, ge=0)

@@ -55,6 +55,15 @@ class Archive:
         segment = self.load(self._starts[count - 1]) if count else None
         return segment if segment and position < segment.end else None
 
+    def end(self) -> int:
+        """Raises `Corrupt` if the last segment is."""
+        starts = self.starts()
+        segment = self.load(starts[-1]) if starts else None
+        return segment.end if segment else 0
+
+    def delete(self, start: int) -> None:
+        self._objects.delete(self._name(start))
+
     def add(self, segment: Segment) -> int:
         """Continue the archive, and return where it now ends."""
         return sealed.decide(self._objects, self._name(segment.start), segment, msgspec.msgpack).end

@@ -12,6 +12,7 @@ from unpoison.core.routing import Cut
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.storage import blobs
 from unpoison.storage.history.records import Records
+from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.store import Store
 
 _SHOWN_BYTES = 2000
@@ -42,9 +43,10 @@ def browse(
 ) -> Iterator[Written]:
     """Shard by shard, in log order. The view must have passed `cut`."""
     shards = range(store.layout.shards) if partition is None else [store.layout.shard_of(partition)]
-    done, total = 0, sum(cut[shard] for shard in shards)
+    start = Rounds(store).refresh().horizon
+    done, total = 0, sum(cut[shard] - start[shard] for shard in shards)
     for shard in shards:
-        for segment in Records(store).read(shard, 0, cut[shard]):
+        for segment in Records(store).read(shard, start[shard], cut[shard]):
             for offset, record in segment.records:
                 verdict = segment.verdicts.get(offset, APPLIED)
                 if verdict.status != "barrier":

@@ -6,7 +6,8 @@ numbers of 12 hex digits, so that one range holds one answer in log order:
     c <id named> <offset> <kind of link>            p <partition> <offset>
     r <partition> <key> <position read> <offset>    s <partition> <key> <offset>    (a set or a delete)
     q <partition> <position read> <offset> <prefix> w <partition> <key> <offset>    (other ops)
-    x <offset> <verdict, unless plainly applied>    t <id and recovery of a refused carrier>
+    x <offset> <verdict, unless plainly applied>    n <partition> <key> <offset>    (also: no plain increment)
+    t <id, recovery and offset of a refused carrier>
 
 The fields are `i<id>` (where each copy is), `h<thread>` (its last action here) and `p<page>` (the records).
 """
@@ -18,11 +19,13 @@ import msgspec
 import zstandard
 
 from unpoison.core.action import Action
+from unpoison.core.rounds import Carrier
 from unpoison.core.routing import Slot, position_of
 from unpoison.core.verdicts import Verdict
 
 DIGITS = 12
 PAGE_RECORDS = 32
+_PLAIN = 2**64
 
 Row = tuple[int, bool, bytes]
 """An offset, whether the action was accepted, and its record (if it was refused, only its id and links)."""
@@ -86,14 +89,19 @@ class Indexer:
             else:
                 line(f"r{source}{len(read.key)}:{read.key}{position_of(read.at):012x}{at}")
         if accepted:
+            for op in action.ops:
+                if op.op in ("append", "merge") or (
+                    op.op == "incr" and not (type(op.value) is int and abs(op.value) < _PLAIN)
+                ):
+                    line(f"n{own}{len(op.key)}:{op.key}{at}")
             for key, resets in action.touched().items():
                 line(f"{'s' if resets else 'w'}{own}{len(key)}:{key}{at}")
 
     def verdict(self, offset: int, verdict: Verdict) -> None:
         self.lines.append(f"x{offset:012x}{_encode(verdict).decode()}")
 
-    def carrier(self, action: str, recovery: str) -> None:
-        self.lines.append(f"t{_encode((action, recovery)).decode()}")
+    def carrier(self, carrier: Carrier) -> None:
+        self.lines.append(f"t{_encode(carrier).decode()}")
 
     def pages(self) -> dict[str, bytes]:
         pages = {}

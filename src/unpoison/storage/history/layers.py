@@ -43,15 +43,17 @@ class Layer(Struct, frozen=True):
 
 class _Rows(Struct, kw_only=True):
     v: int = 1
+    snapshot: str
+    """The one that wrote it. No later one then writes the same chunk just as pruning deletes it."""
     rows: list[Row]
 
 
-def write(objects: Objects, rows: Iterable[Row], level: int) -> Layer:
+def write(objects: Objects, snapshot: str, rows: Iterable[Row], level: int) -> Layer:
     chunks: list[Chunk] = []
     waiting: list[Row] = []
 
     def flush() -> None:
-        payload = msgspec.json.encode(_Rows(rows=waiting))
+        payload = msgspec.json.encode(_Rows(snapshot=snapshot, rows=waiting))
         chunk = Chunk(sealed.digest(payload), waiting[0].slot, waiting[-1].slot)
         objects.put_once(f"chunks/{chunk.digest}", sealed.seal(payload))
         chunks.append(chunk)

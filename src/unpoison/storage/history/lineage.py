@@ -11,6 +11,7 @@ from unpoison.core.action import Read
 from unpoison.core.decoding import decode_accepted
 from unpoison.core.errors import HistoryGap
 from unpoison.core.reach import LinkKind
+from unpoison.core.rounds import Carrier
 from unpoison.core.routing import Cut, Place, Slot
 from unpoison.core.spans import Span
 from unpoison.core.verdicts import Entry, Verdict
@@ -86,9 +87,9 @@ class ViewLineage:
         answers = self._tails([(shard, "x", at, at + 1) for at in offsets], self._store.at(shard, position))
         return {_number(tail): _decode_verdict(tail[DIGITS:]) for tails in answers for tail in tails}
 
-    def carriers(self, shard: int, position: int) -> list[tuple[str, str]]:
+    def carriers(self, shard: int, position: int) -> list[Carrier]:
         (lines,) = self._ranges([(shard, ("t", "u", 1 << 31))], self._store.at(shard, position))
-        return [msgspec.json.decode(line[1:], type=tuple[str, str]) for line in lines]
+        return [msgspec.json.decode(line[1:], type=Carrier) for line in lines]
 
     def _rows(self, pages: Sequence[Place], cut: Cut) -> Iterator[tuple[int, index.Row]]:
         for first in range(0, len(pages), _PAGES_AT_ONCE):

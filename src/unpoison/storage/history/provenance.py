@@ -14,6 +14,7 @@ from unpoison.core.reach import links
 from unpoison.core.routing import Cut, Place, Slot, position_of
 from unpoison.core.verdicts import Entry
 from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.history.snapshots import base_contents
 from unpoison.storage.store import Store
 
 
@@ -45,7 +46,9 @@ class Provenance:
         self._lineage = ViewLineage(store)
 
     def _live(self, shard: int, offset: int, position: int) -> bool:
-        return spans.find(self._ledger.live_spans(shard, offset), position) is not None
+        return offset >= self._ledger.horizon[shard] and bool(
+            spans.find(self._ledger.live_spans(shard, offset), position)
+        )
 
     def contributors(self, slot: Slot, position: int) -> list[Place]:
         """The actions that a read of the key at a position depends on, latest first."""
@@ -60,7 +63,9 @@ class Provenance:
     def _writers(self, partition: str, position: int) -> Iterator[Entry]:
         shard = self._store.layout.shard_of(partition)
         cut = self._store.at(shard, min(position, self._cut[shard]))
-        return self._lineage.stream((place for place, _ in self._lineage.later({partition: -1}, cut)), cut)
+        return self._lineage.stream(
+            (place for place, _ in self._lineage.later({partition: self._ledger.horizon[shard] - 1}, cut)), cut
+        )
 
     def _keys(self, partition: str, read: Read) -> list[str]:
         if read.key is not None:
@@ -120,7 +125,10 @@ class Provenance:
                 f"other. Name an action of {partition!r}, or one that read it."
             )
         position = entry.offset + 1 if shard == entry.shard else max(read)
-        state: State = {}
+        if position < self._ledger.horizon[shard]:
+            raise Refused(f"the history of {partition!r} at the action {action.id!r} is pruned.")
+        base = base_contents(self._store.objects, shard, self._ledger.base(shard, position))
+        state: State = {slot: fold.from_json(data) for slot, data in base if slot[0] == partition}
         for writer in self._writers(partition, position):
             for op in writer.action.ops if self._live(shard, writer.offset, position) else ():
                 fold.apply(state, (partition, op.key), op)

@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 from unpoison.core.ledger import Ledger, Recovery
 from unpoison.core.reach import REACHES, Reach
 from unpoison.core.routing import Slot
+from unpoison.core.sagas import is_saga
 from unpoison.storage import sealed
 from unpoison.storage.admin import result_name
 from unpoison.storage.objects import Objects
@@ -63,9 +64,13 @@ def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def ordered(ledger: Ledger) -> list[Recovery]:
-    """The recoveries that someone ordered, oldest first."""
+def _listed(ledger: Ledger) -> list[Recovery]:
     return [recovery for recovery in ledger.recoveries.values() if recovery.first.kind == "recover"]
+
+
+def ordered(ledger: Ledger) -> list[Recovery]:
+    """The recoveries that someone ordered, oldest first. A saga's is none: it says nothing of how far poison spreads."""
+    return [recovery for recovery in _listed(ledger) if not is_saga(recovery.id)]
 
 
 def failures(objects: Objects, ledger: Ledger) -> dict[str, str]:
@@ -94,8 +99,9 @@ def _is_wider(later: Recovery, earlier: Recovery) -> bool:
 
 
 def history(objects: Objects, ledger: Ledger, last: int | None = None) -> list[PastRecovery]:
+    """Every recovery, those of sagas included, or only the `last` so many that someone ordered."""
     failed, past = failures(objects, ledger), []
-    for recovery in ordered(ledger)[-last if last else 0 :]:
+    for recovery in ordered(ledger)[-last:] if last else _listed(ledger):
         first, undo, named = recovery.first, recovery.undo, set(recovery.first.named)
         result = sealed.load(objects, result_name(first.command), _Result)
         past.append(

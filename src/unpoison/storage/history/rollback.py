@@ -6,10 +6,11 @@ from unpoison.core import fold
 from unpoison.core.fold import ABSENT, State
 from unpoison.core.ledger import Ledger
 from unpoison.core.rounds import Held
-from unpoison.core.routing import Slot
+from unpoison.core.routing import Cut, Slot
+from unpoison.storage.history.counters import counted_bases
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.history.records import Warn
-from unpoison.storage.history.snapshots import clean_bases
+from unpoison.storage.history.snapshots import Bases, clean_bases
 from unpoison.storage.store import Store
 
 LONG_HISTORY = 256
@@ -20,24 +21,29 @@ def rollback(
     store: Store, ledger: Ledger, shard: int, slots: Collection[Slot], held: Held, end: int, warn: Warn
 ) -> State:
     """The values of some keys at position `end`, without `held`."""
-    lineage, cut = ViewLineage(store), store.at(shard, end)
-    resets = _last_live_resets(lineage, store, shard, slots, held, end)
+    lineage, cut, horizon = ViewLineage(store), store.at(shard, end), ledger.base(shard, end).position
+    resets = _last_live_resets(lineage, cut, slots, held, horizon, end)
     state: State = dict.fromkeys(slots, ABSENT)
-    starts = {slot: resets.get(slot, 0) for slot in slots}
+    starts = {slot: resets.get(slot, horizon) for slot in slots}
 
     def writes(wanted: Collection[Slot], count: int | None) -> dict[Slot, list[int]]:
-        return dict(
-            zip(wanted, lineage.writes("w", [(slot, starts[slot], end) for slot in wanted], cut, count), strict=True)
-        )
+        found = lineage.writes("w", [(slot, starts[slot], end) for slot in wanted], cut, count)
+        return dict(zip(wanted, found, strict=True))
+
+    def start_from(bases: Bases) -> None:
+        for slot, position in bases.positions.items():
+            if position > resets.get(slot, -1) and position >= starts[slot]:
+                state[slot], starts[slot] = bases.values[slot], position
+                resets.pop(slot, None)
 
     offsets = writes(slots, LONG_HISTORY + 1)
-    if long := [slot for slot, found in offsets.items() if len(found) > LONG_HISTORY]:
-        bases = clean_bases(store.objects, ledger, shard, long, held, end, warn)
-        for slot in long:
-            if bases.positions[slot] > starts[slot]:
-                state[slot], starts[slot] = bases.values[slot], bases.positions[slot]
-                resets.pop(slot, None)
-        offsets.update(writes(long, None))
+    long = [slot for slot, found in offsets.items() if len(found) > LONG_HISTORY]
+    live = {slot: (starts[slot], next((at for at in offsets[slot] if at not in held), end)) for slot in long}
+    counters = counted_bases(store, ledger, shard, live, held, end, warn) if long else Bases()
+    based = {*long, *(slot for slot in slots if horizon and slot not in resets)}
+    start_from(counters)
+    start_from(clean_bases(store.objects, ledger, shard, based - counters.positions.keys(), held, end, warn))
+    offsets.update(writes(based, None))
     wanted = {*resets.values(), *(offset for found in offsets.values() for offset in found)}
     for entry in lineage.stream([(shard, offset) for offset in wanted if offset not in held], cut):
         for op in entry.action.ops:
@@ -48,16 +54,16 @@ def rollback(
 
 
 def _last_live_resets(
-    lineage: ViewLineage, store: Store, shard: int, slots: Collection[Slot], held: Held, end: int
+    lineage: ViewLineage, cut: Cut, slots: Collection[Slot], held: Held, start: int, end: int
 ) -> dict[Slot, int]:
     found: dict[Slot, int] = {}
-    asked, count = [(slot, 0, end) for slot in slots], 2
+    asked, count = [(slot, start, end) for slot in slots], 2
     while asked:
         again = []
-        for (slot, _, _), offsets in zip(asked, lineage.writes("s", asked, store.at(shard, end), -count), strict=True):
+        for (slot, _, _), offsets in zip(asked, lineage.writes("s", asked, cut, -count), strict=True):
             if (live := next((offset for offset in offsets if offset not in held), None)) is not None:
                 found[slot] = live
             elif len(offsets) == count:
-                again.append((slot, 0, offsets[-1]))
+                again.append((slot, start, offsets[-1]))
         asked, count = again, min(count * 8, 2000)
     return found

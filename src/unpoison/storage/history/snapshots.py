@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
-from unpoison.core.errors import Corrupt
+from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.core.fold import ABSENT, State, from_json
 from unpoison.core.ledger import Ledger
-from unpoison.core.rounds import Held, first_differences
+from unpoison.core.rounds import Held, Horizon, first_differences
 from unpoison.core.routing import Cut, Slot
 from unpoison.storage import sealed
 from unpoison.storage.history import layers
@@ -60,6 +60,12 @@ def contents(objects: Objects, found: Manifest) -> Iterator[tuple[Slot, bytes]]:
     return ((row.slot, bytes(row.data)) for row in layers.merged(objects, found.layers) if row.kind != "gone")
 
 
+def base_contents(objects: Objects, shard: int, horizon: Horizon) -> Iterator[tuple[Slot, bytes]]:
+    """The state at a horizon."""
+    if horizon.position:
+        yield from contents(objects, manifest(objects, Snapshot(shard, horizon.position, horizon.round)))
+
+
 def request(store: Store, cut: Cut) -> None:
     """Ask the snapshotters for snapshots that reach `cut`."""
     store.view.post("snapshot", msgspec.json.encode(cut))
@@ -86,12 +92,14 @@ def clean_bases(
     bases = Bases()
     pending = set(slots)
     differences: dict[int, dict[Slot, int]] = {}
+    horizon = ledger.base(shard, end)
     for snapshot in reversed(listed(objects, shard) if pending else []):
-        if snapshot.position > end or snapshot.round > ledger.decided:
+        if not horizon.position <= snapshot.position <= end or snapshot.round > ledger.decided:
             continue
         if snapshot.round not in differences:
             differences[snapshot.round] = first_differences(ledger.held(snapshot.round)[shard], held)
-        differs = differences[snapshot.round]
+        # Below the horizon, what its snapshot holds out is held out for good, even for a view that folds old rounds again.
+        differs = {} if snapshot == Snapshot(shard, horizon.position, horizon.round) else differences[snapshot.round]
         if not (clean := [slot for slot in pending if snapshot.position <= differs.get(slot, end)]):
             continue
         try:
@@ -106,6 +114,11 @@ def clean_bases(
         pending.difference_update(clean)
         if not pending:
             break
+    if pending and horizon.position:
+        raise HistoryGap(
+            f"shard {shard}: offsets 0 to {horizon.position - 1} are pruned, and their snapshot cannot be restored; nothing "
+            f"was changed. Restore {Snapshot(shard, horizon.position, horizon.round).name} and its chunks from a backup."
+        )
     for slot in pending:
         bases.values[slot], bases.positions[slot] = ABSENT, 0
     return bases

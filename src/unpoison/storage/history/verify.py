@@ -61,9 +61,12 @@ class _ShardCheck:
         head = store.view.heads()[shard]
         if head is None:
             raise _Moved
-        self._round, self._position = head.round, 0
-        self._held = rounds.refresh(head.round).held(head.round)[shard]
-        self._state: State = {}
+        ledger = rounds.refresh()
+        horizon = ledger.base(shard, head.position)
+        self._round, self._position, self._held = head.round, horizon.position, ledger.held(head.round)[shard]
+        self._state: State = {
+            slot: fold.from_json(data) for slot, data in snapshots.base_contents(store.objects, shard, horizon)
+        }
         self._records = Records(store, warn)
         self._check_newest_snapshot(head)
 
@@ -90,7 +93,7 @@ class _ShardCheck:
         except Corrupt as error:
             self._warn(f"{newest.name} cannot be restored: {error}")
             return
-        if newest.round == self._round:
+        if newest.round == self._round and newest.position >= self._position:
             self._fold_to(Head(newest.position, self._round, 0))
             if not all(
                 fold.same(restored.get(slot, ABSENT), self._state.get(slot, ABSENT))

@@ -61,6 +61,9 @@ class Log(Protocol):
 
     def ends(self, topic: Topic) -> Cut: ...
 
+    def trim(self, cut: Cut) -> None:
+        """The actions below `cut` are needed no more."""
+
     def reader(self, topic: Topic) -> Reader: ...
 
     def group(self, service: str, topic: Topic) -> Group: ...

@@ -123,6 +123,9 @@ class KafkaLog:
     def ends(self, topic: Topic) -> Cut:
         return self._topics.offsets(topic, self.layout.shards if topic == "actions" else 1, latest=True)
 
+    def trim(self, cut: Cut) -> None:
+        """The topic's own retention does this."""
+
     def reader(self, topic: Topic) -> KafkaReader:
         return KafkaReader(self._config, self._topics.name(topic), f"{self._name}.reader")
 

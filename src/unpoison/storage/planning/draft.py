@@ -56,6 +56,11 @@ def standing(ledger: Ledger, recovery: str) -> Recovery:
         raise Refused(f"there is no recovery {recovery!r}; nothing was changed. `unpoison history` lists them.")
     if found.undo:
         raise Refused(f"the recovery {recovery!r} is undone already; nothing was changed.")
+    if lost := next((one for one in found.members() if one.offset < ledger.horizon[one.shard]), None):
+        raise Refused(
+            f"the recovery {recovery!r} stands for good: it holds {lost.id!r}, and shard {lost.shard} is pruned below offset "
+            f"{ledger.horizon[lost.shard]}. Nothing was changed."
+        )
     return found
 
 
@@ -92,6 +97,10 @@ class Draft:
         )
         self._progress("finding the set", 0, 0)
         self.named = tuple(places)
+        if any(offset < self._ledger.horizon[shard] for shard, offset in self.named):
+            raise Refused(
+                "an action named is older than UNPOISON_RETENTION_SECONDS, and is pruned; nothing was changed."
+            )
         self._hold(self.closure.add(self.named), self.cut)
 
     def extend(self, places: Iterable[Place], recovery: Recovery) -> None:

@@ -23,6 +23,8 @@ class Head(Struct, frozen=True):
     """The last round applied."""
     ready_at: int
     """Below this position the view is being rebuilt, and is not to be taken for the truth."""
+    kept: int = 0
+    """The lineage below this position is deleted."""
 
 
 class Batch(Struct, kw_only=True):
@@ -34,6 +36,8 @@ class Batch(Struct, kw_only=True):
     pages: dict[str, bytes] = {}
     """Bytes to add to the end of a field."""
     index: list[str] = []
+    dropped_fields: list[str] = []
+    dropped_lines: list[str] = []
     stage: tuple[str, int] | None = None
     """Staged values to take over, and the count of writes that the stage must have had."""
 
@@ -65,6 +69,9 @@ class View(Protocol):
 
     def settle(self, shard: int) -> None:
         """Finish, without holding anyone up, the housekeeping that taking over a stage left."""
+
+    def clear(self, shard: int) -> None:
+        """Empty a shard."""
 
     def wait(self, shard: int, position: int, timeout_seconds: float) -> bool:
         """Whether the shard reached `position` in time."""

@@ -90,7 +90,7 @@ class RedisView:
         with self._using():
             pipeline = self._redis.pipeline(transaction=True)
             for stem in self._stems:
-                pipeline.hmget(stem + "head", ["position", "round", "ready_at"])
+                pipeline.hmget(stem + "head", Head.__struct_fields__)
             return [_head(fields) for fields in pipeline.execute()]
 
     def values(
@@ -127,10 +127,11 @@ class RedisView:
                 tails += slot_name(slot), array[1:-1].decode()
         head, (stage, stage_writes) = batch.head, batch.stage or ("", 0)
         start = "" if batch.start is None else batch.start
-        scalars = map(str, (start, head.position, head.round, head.ready_at, stage, stage_writes))
+        scalars = map(str, (start, head.position, head.round, head.ready_at, head.kept, stage, stage_writes))
         fields = [part for field in batch.fields.items() for part in field]
         pages = [part for page in batch.pages.items() for part in page]
-        result = self._run(scripts.COMMIT, shard, _pack([*scalars, sets, deletes, tails, fields, batch.index]), *pages)
+        lists = [sets, deletes, tails, fields, batch.index, batch.dropped_fields, batch.dropped_lines]
+        result = self._run(scripts.COMMIT, shard, _pack([*scalars, *lists]), *pages)
         return "done" if result == b"done" else "moved" if result == b"moved" else "unstaged"
 
     def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
@@ -142,6 +143,12 @@ class RedisView:
     def settle(self, shard: int) -> None:
         while self._run(scripts.SETTLE, shard):
             pass
+
+    def clear(self, shard: int) -> None:
+        with self._using():
+            self._redis.unlink(
+                *(self._stems[shard] + key for key in ("head", "values", "keys", "overlay", "fields", "index", "ticks"))
+            )
 
     def wait(self, shard: int, position: int, timeout_seconds: float) -> bool:
         block_ms = min(int(timeout_seconds * 1000), 5000) or None

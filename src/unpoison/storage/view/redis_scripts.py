@@ -16,7 +16,7 @@ local stem = KEYS[1]
 local overlaid = redis.call('EXISTS', stem .. 'overlay') == 1
 
 local function head()
-  return redis.call('HMGET', stem .. 'head', 'position', 'round', 'ready_at')
+  return redis.call('HMGET', stem .. 'head', 'position', 'round', 'ready_at', 'kept')
 end
 
 local function value(name, shallow)
@@ -104,7 +104,8 @@ return {redis.call('HGET', KEYS[1] .. 'head', 'position'), cmsgpack.pack(found)}
 COMMIT = (
     _WRITING
     + """
-local start, position, round, ready_at, stage, stage_writes, sets, deletes, tails, fields, index =
+local start, position, round, ready_at, kept, stage, stage_writes,
+  sets, deletes, tails, fields, index, dropped_fields, dropped_lines =
   unpack((cmsgpack.unpack(ARGV[1])))
 if (redis.call('HGET', stem .. 'head', 'position') or '') ~= start then return 'moved' end
 
@@ -138,7 +139,9 @@ for i = 2, #ARGV, 2 do
   redis.call('HSET', stem .. 'fields', ARGV[i], (redis.call('HGET', stem .. 'fields', ARGV[i]) or '') .. ARGV[i + 1])
 end
 sort_in(stem .. 'index', index, 1)
-redis.call('HSET', stem .. 'head', 'position', position, 'round', round, 'ready_at', ready_at)
+bulk('HDEL', stem .. 'fields', dropped_fields)
+bulk('ZREM', stem .. 'index', dropped_lines)
+redis.call('HSET', stem .. 'head', 'position', position, 'round', round, 'ready_at', ready_at, 'kept', kept)
 redis.pcall('XADD', stem .. 'ticks', 'MAXLEN', 1, position .. '-1', 'at', position)
 return 'done'
 """

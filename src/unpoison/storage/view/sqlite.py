@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
+from msgspec.structs import astuple
+
 from unpoison.core.fold import join_lists
 from unpoison.core.routing import Cut, Slot
 from unpoison.storage.sqlite import Database
@@ -13,7 +15,8 @@ from unpoison.storage.view import Batch, Head, Range, Values, named_slot, requir
 
 # Names are blobs, because SQLite's text may not hold U+0000.
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS heads (shard INTEGER PRIMARY KEY, position INTEGER, round INTEGER, ready_at INTEGER);
+CREATE TABLE IF NOT EXISTS heads (shard INTEGER PRIMARY KEY, position INTEGER, round INTEGER, ready_at INTEGER,
+    kept INTEGER);
 CREATE TABLE IF NOT EXISTS state (shard INTEGER, name BLOB, data BLOB, PRIMARY KEY (shard, name)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS tails (shard INTEGER, name BLOB, position INTEGER, data BLOB,
     PRIMARY KEY (shard, name, position)) WITHOUT ROWID;
@@ -28,7 +31,7 @@ CREATE TABLE IF NOT EXISTS board (name TEXT PRIMARY KEY, data BLOB);
 
 
 def _head(db: sqlite3.Connection, shard: int) -> Head | None:
-    row = db.execute("SELECT position, round, ready_at FROM heads WHERE shard = ?", (shard,)).fetchone()
+    row = db.execute("SELECT position, round, ready_at, kept FROM heads WHERE shard = ?", (shard,)).fetchone()
     return Head(*row) if row else None
 
 
@@ -136,7 +139,13 @@ class SqliteView:
             db.executemany(
                 "INSERT OR IGNORE INTO lines VALUES (?, ?)", [(shard, line.encode()) for line in batch.index]
             )
-            db.execute("REPLACE INTO heads VALUES (?, ?, ?, ?)", (shard, head.position, head.round, head.ready_at))
+            if batch.dropped_fields or batch.dropped_lines:
+                names = [(shard, name.encode()) for name in batch.dropped_fields]
+                db.executemany("DELETE FROM fields WHERE shard = ? AND name = ?", names)
+                db.executemany("DELETE FROM pages WHERE shard = ? AND name = ?", names)
+                lines = [(shard, line.encode()) for line in batch.dropped_lines]
+                db.executemany("DELETE FROM lines WHERE shard = ? AND line = ?", lines)
+            db.execute("REPLACE INTO heads VALUES (?, ?, ?, ?, ?)", (shard, *astuple(head)))
         return "done"
 
     def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
@@ -152,6 +161,11 @@ class SqliteView:
     def settle(self, shard: int) -> None:
         with self._db.transaction(write=True) as db:
             db.execute("DELETE FROM staged WHERE shard = ? AND shard NOT IN (SELECT shard FROM stages)", (shard,))
+
+    def clear(self, shard: int) -> None:
+        with self._db.transaction(write=True) as db:
+            for table in ("heads", "state", "tails", "fields", "pages", "lines"):
+                db.execute(f"DELETE FROM {table} WHERE shard = ?", (shard,))
 
     def wait(self, shard: int, position: int, timeout_seconds: float) -> bool:
         deadline = time.monotonic() + timeout_seconds

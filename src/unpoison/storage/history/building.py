@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 
 def take_snapshot(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snapshot, trigger: str) -> Manifest:
     # Chunks first: a crash then leaves unused chunks, never a manifest that points at nothing.
-    layer = layers.write(store.objects, _rows(_changes(store, ledger, last, snapshot)), level=0)
-    stack = _merge(store, [*(last.layers if last else ()), *([layer] if layer.chunks else ())])
+    layer = layers.write(store.objects, snapshot.name, _rows(_changes(store, ledger, last, snapshot)), level=0)
+    stack = _merge(store, snapshot, [*(last.layers if last else ()), *([layer] if layer.chunks else ())])
     manifest = Manifest(snapshot=snapshot, layers=stack, time=store.clock.now(), trigger=trigger)
     return sealed.decide(store.objects, snapshot.name, manifest)
 
@@ -57,9 +57,9 @@ def _rows(writes: fold.Writes) -> Iterator[Row]:
             yield Row(slot, "value", Raw(data))
 
 
-def _merge(store: Store, stack: list[Layer]) -> list[Layer]:
+def _merge(store: Store, snapshot: Snapshot, stack: list[Layer]) -> list[Layer]:
     while len(stack) >= MERGE_LAYERS and stack[-MERGE_LAYERS].level == stack[-1].level:
         below, merging = stack[:-MERGE_LAYERS], stack[-MERGE_LAYERS:]
         rows = (row for row in layers.merged(store.objects, merging) if below or row.kind != "gone")
-        stack = [*below, layers.write(store.objects, rows, merging[0].level + 1)]
+        stack = [*below, layers.write(store.objects, snapshot.name, rows, merging[0].level + 1)]
     return stack
