@@ -185,7 +185,7 @@ def test_a_diff_shows_only_what_differs():
 
 def test_the_session_in_the_manual_prints_what_it_says(embedded, tmp_path, monkeypatch):
     page = (Path(__file__).parents[1] / "docs" / "commands.md").read_text()
-    (tmp_path / "shop.jsonl").write_text(re.search(r"```jsonl\n(.*?)```", page, re.DOTALL)[1])
+    (tmp_path / "shop.jsonl").write_text(re.search(r"```jsonl shop.jsonl\n(.*?)```", page, re.DOTALL)[1])
     monkeypatch.chdir(tmp_path)
     steps = re.search(r"```console\n(.*?)```", page, re.DOTALL)[1].split("$ unpoison ")[1:]
     assert steps
