@@ -29,6 +29,7 @@ from unpoison_replayer.answers import Answers
 from unpoison_replayer.events import Events
 from unpoison_replayer.notices import Notices
 from unpoison_replayer.recovering import Recovering
+from unpoison_replayer.sagas import Sagas
 from unpoison_replayer.snapshotting import Snapshotting
 from unpoison_replayer.sweep import Sweep
 
@@ -49,6 +50,7 @@ class Replayer:
         self._reader = store.log.reader("admin")
         self._notices, self._answers = Notices(store, self._rounds), Answers(store)
         self._sweep = Sweep(store, self._rounds, self._notices)
+        self._sagas = Sagas(store, self._rounds, self._notices)
         self._active = False
         self._queue: deque[Record] = deque()
         self._snapshots: dict[int, Snapshotting] = {}
@@ -94,7 +96,7 @@ class Replayer:
         extended = self._sweep.step()
         self._notices.step()
         self._answers.step()
-        return extended
+        return self._sagas.step() or extended
 
     def _take_over(self) -> None:
         self._position = max(self._group.committed(0), self._store.log.starts("admin")[0])

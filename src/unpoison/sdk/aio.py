@@ -3,12 +3,13 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.redo import Redone
+from unpoison.sdk.saga import running_async
 from unpoison.sdk.step import BaseStep
 from unpoison.sdk.swarm import Swarm
 from unpoison.sdk.thread import BaseThread
@@ -35,6 +36,9 @@ class AsyncStep(BaseStep):
 
 
 class AsyncThread(BaseThread):
+    def saga(self, name: str, *, lease: float = 30) -> AbstractAsyncContextManager[str]:
+        return running_async(self, name, lease)
+
     @asynccontextmanager
     async def step(
         self,
@@ -79,9 +83,8 @@ class AsyncSwarm:
         partitions: Iterable[str] | None = None,
         effects: Iterable[str] | None = None,
     ) -> AsyncThread:
-        return AsyncThread(
-            self._swarm._store, self._swarm._options, agent, partition, resume, Bounds(partitions, effects)
-        )
+        swarm, bounds = self._swarm, Bounds(partitions, effects)
+        return AsyncThread(swarm._store, swarm._options, swarm._compensator, agent, partition, resume, bounds)
 
     state = _twin(Swarm.state)
     peek = _twin(Swarm.peek)

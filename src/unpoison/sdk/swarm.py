@@ -61,7 +61,9 @@ class Swarm:
 
         `partitions` and `effects` limit what it may touch, by names or by prefixes that end in `*`.
         """
-        return Thread(self._store, self._options, agent, partition, resume, Bounds(partitions, effects))
+        return Thread(
+            self._store, self._options, self._compensator, agent, partition, resume, Bounds(partitions, effects)
+        )
 
     def effect(
         self,

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from unpoison.core.action import Action, Read
@@ -10,7 +10,9 @@ from unpoison.core.errors import Refused, Tainted
 from unpoison.core.verdicts import Verdict
 from unpoison.sdk.approving import approval
 from unpoison.sdk.bounds import Bounds
+from unpoison.sdk.effects.compensating import Compensator
 from unpoison.sdk.options import Options
+from unpoison.sdk.saga import Saga, running
 from unpoison.sdk.step import CURRENT, BaseStep, Step, name_of
 from unpoison.sdk.waiting import Pauses, wait
 from unpoison.storage import publishing
@@ -25,9 +27,17 @@ class BaseThread:
     """Give it to `thread(resume=...)` to go on in another process."""
 
     def __init__(
-        self, store: Store, options: Options, agent: str, partition: str | None, resume: str | None, bounds: Bounds
+        self,
+        store: Store,
+        options: Options,
+        compensator: Compensator,
+        agent: str,
+        partition: str | None,
+        resume: str | None,
+        bounds: Bounds,
     ) -> None:
-        self._options, self._bounds = options, bounds
+        self._options, self._compensator, self._bounds = options, compensator, bounds
+        self._saga: Saga | None = None
         self.id = store.clock.secret()[:20] if resume is None else name_of(resume, "thread to resume")
         self._store, self._agent = store, name_of(agent, "agent")
         self._partition = self._agent if partition is None else name_of(partition, "partition")
@@ -54,6 +64,8 @@ class BaseThread:
             input=input,
         )
         self._bounds.check_partition(action.partition)
+        if self._saga:
+            self._saga.enlist(action)
         return make(self, action)
 
     @contextmanager
@@ -129,6 +141,10 @@ def _last_action(store: Store, thread: str) -> str | None:
 
 class Thread(BaseThread):
     """Use it from one place at a time: its steps are a line."""
+
+    def saga(self, name: str, *, lease: float = 30) -> AbstractContextManager[str]:
+        """Steps that are taken back, effects included, if the block raises or its process is silent for `lease` seconds."""
+        return running(self, name, lease)
 
     @contextmanager
     def step(
