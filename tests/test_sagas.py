@@ -129,7 +129,8 @@ def test_an_inner_saga_fails_alone_and_goes_with_the_outer(embedded):
     assert swarm.state() == {}
 
 
-def test_a_dead_process_is_cleaned_up(world):
+def test_a_dead_process_is_cleaned_up(make_world):
+    world = make_world("servers")
     travel = Travel(world.swarm)
     program = """
 import os, unpoison

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from unpoison.core.effects import EffectRecord as EffectRecord
     from unpoison.core.errors import EffectUnknown as EffectUnknown
+    from unpoison.core.errors import Escalated as Escalated
     from unpoison.core.errors import Refused as Refused
     from unpoison.core.errors import Rejected as Rejected
     from unpoison.core.errors import Tainted as Tainted
@@ -26,12 +27,14 @@ if TYPE_CHECKING:
     from unpoison.sdk.step import Step as Step
     from unpoison.sdk.swarm import Swarm as Swarm
     from unpoison.sdk.thread import Thread as Thread
+    from unpoison.sdk.workflow.stages import Attempt as Attempt
+    from unpoison.sdk.workflow.stages import Stage as Stage
     from unpoison.sdk.workspace import workspace as workspace
 
 # Each name is imported when it is first used, so that `import unpoison` and `unpoison --help` stay quick.
 _MODULES = {
     "core.effects": ("EffectRecord",),
-    "core.errors": ("EffectUnknown", "Refused", "Rejected", "Tainted", "Unavailable", "UnpoisonError"),
+    "core.errors": ("EffectUnknown", "Escalated", "Refused", "Rejected", "Tainted", "Unavailable", "UnpoisonError"),
     "core.fold": ("ABSENT",),
     "core.plans": ("Plan", "Report"),
     "core.prices": ("price",),
@@ -40,6 +43,7 @@ _MODULES = {
     "sdk.step": ("Step",),
     "sdk.swarm": ("Swarm",),
     "sdk.thread": ("Thread",),
+    "sdk.workflow.stages": ("Attempt", "Stage"),
     "sdk.workspace": ("workspace",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -1,5 +1,7 @@
 """The errors that users see. Each message says what happened, to what, and what to do."""
 
+from typing import Any
+
 
 class UnpoisonError(Exception):
     """The base of every error that Unpoison raises on purpose."""
@@ -23,6 +25,14 @@ class Rejected(Refused):
 
 class EffectUnknown(UnpoisonError):
     """An earlier call of an effect may or may not have happened, so it is not made again until that is settled."""
+
+
+class Escalated(UnpoisonError):
+    """A workflow's stage has no attempt left. `outcome` has the last checkpoint's state, and the failed attempts."""
+
+    def __init__(self, message: str, outcome: Any = None) -> None:
+        super().__init__(message)
+        self.outcome = outcome
 
 
 class HistoryGap(UnpoisonError):

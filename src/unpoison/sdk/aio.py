@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.redo import Redone
@@ -14,6 +14,9 @@ from unpoison.sdk.step import BaseStep
 from unpoison.sdk.swarm import Swarm
 from unpoison.sdk.thread import BaseThread
 from unpoison.sdk.waiting import uninterrupted, wait_async
+from unpoison.sdk.workflow.driving import drive_async
+from unpoison.sdk.workflow.running import Settings, Stages, Workflow
+from unpoison.sdk.workflow.stages import Outcome
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -85,6 +88,9 @@ class AsyncSwarm:
     ) -> AsyncThread:
         swarm, bounds = self._swarm, Bounds(partitions, effects)
         return AsyncThread(swarm._store, swarm._options, swarm._compensator, agent, partition, resume, bounds)
+
+    async def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> Outcome:
+        return await drive_async(Workflow(self.thread, name, stages, **settings).run())
 
     state = _twin(Swarm.state)
     peek = _twin(Swarm.peek)

@@ -95,13 +95,14 @@ class Saga:
             except UnpoisonError as error:
                 logger.warning("the lease of the saga %r was not renewed: %s", self._name, error)
 
-    def _leave(self) -> None:
+    def abandon(self) -> None:
+        """Leave it to its lease."""
         self._stop.set()
         self._heart.join()
         self._thread._saga = self._outer
 
     def close(self) -> Pauses:
-        self._leave()
+        self.abandon()
         verdict = publishing.publish(self._store, self._action("close", token=self._token))
         if verdict.status == "refused":
             error = Refused(f"the saga {self._name!r} was taken back before it could close, so none of it stands.")
@@ -114,7 +115,7 @@ class Saga:
         """Never hides `error`: whatever is left over becomes a note on it."""
         if self._heart.ident is None:
             return  # It never opened.
-        self._leave()
+        self.abandon()
         thread, store = self._thread, self._store
         deadline = store.clock.ticks() + store.timeout_seconds
 

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
 import msgspec
 
@@ -24,6 +24,9 @@ from unpoison.sdk.options import Options
 from unpoison.sdk.redo import Handlers, Redo, Redone
 from unpoison.sdk.step import name_of
 from unpoison.sdk.thread import Thread
+from unpoison.sdk.workflow.driving import drive
+from unpoison.sdk.workflow.running import Settings, Stages, Workflow
+from unpoison.sdk.workflow.stages import Outcome
 from unpoison.storage import effects
 from unpoison.storage.history.provenance import Chain
 from unpoison.storage.history.recoveries import PastRecovery
@@ -89,6 +92,10 @@ class Swarm:
             return cast(_Function, as_effect(function, definition, key))
 
         return decorate
+
+    def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> Outcome:
+        """Run the stages that the workflow of this name has no checkpoint for. Raises `Escalated` if one cannot pass."""
+        return drive(Workflow(self.thread, name, stages, **settings).run(), self._store.clock)
 
     def effects(self) -> list[EffectRecord]:
         """The ledger: every run of every effect."""

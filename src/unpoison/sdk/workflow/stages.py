@@ -1,0 +1,106 @@
+"""What the user gives a workflow, and what it hands back."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from unpoison.core.commands import explain
+from unpoison.core.errors import Refused
+from unpoison.core.fold import same
+from unpoison.core.values import from_plain, to_plain
+
+Call = Callable[[], Any]
+"""A function of the user's, for the driver to call. Its result is sent back, or its error thrown in."""
+
+
+class Invalid(Exception):
+    """A stage's state may not become a checkpoint."""
+
+
+@dataclass(frozen=True)
+class Failure:
+    stage: str
+    strategy: Any
+    reason: str
+    partial: dict[str, Any]
+    """The state as the attempt left it."""
+
+
+@dataclass
+class Attempt:
+    """What a stage is given."""
+
+    thread: Any
+    """A `Thread`, or an `AsyncThread`, inside the attempt's saga."""
+    goal: Any
+    state: dict[str, Any]
+    """A copy of the last checkpoint's. Change it, or return a new one."""
+    strategy: Any
+    failures: list[Failure]
+    """This stage's, so far."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: dict[str, Any]
+    """The last checkpoint's."""
+    completed: list[str]
+    degraded: list[str]
+    failures: list[Failure]
+    """Those of the stage that was escalated."""
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One stretch of a workflow, with the validators of its checkpoint.
+
+    A validator passes by returning a true value. A string is the reason why it does not.
+    """
+
+    run: Callable[[Attempt], Any]
+    _: KW_ONLY
+    name: str | None = None
+    schema: Any = None
+    """A pydantic model, or any type that pydantic validates."""
+    check: Callable[[Any], Any] | None = None
+    """Given the state."""
+    consistent: Callable[[Any, Any, Any], Any] | None = None
+    """Given the state, the goal, and the states of the earlier checkpoints."""
+    strategies: Sequence[Any] = (None,)
+    degrade: Callable[[Attempt], Any] | None = None
+    """Runs when no strategy is left. It is spared `check`, and need not make progress."""
+
+    def __post_init__(self) -> None:
+        if not callable(self.run):
+            raise Refused(f"a stage is a function or a `Stage` of one, and {self.run!r:.80} is neither.")
+        if isinstance(self.strategies, str) or not (strategies := self.plain_strategies()):
+            raise Refused(f"the stage {self.title!r} needs a list of at least one strategy.")
+        if any(same(one, other) for at, one in enumerate(strategies) for other in strategies[:at]):
+            raise Refused(f"the stage {self.title!r} lists a strategy twice, and a retry must differ.")
+
+    @property
+    def title(self) -> str:
+        return self.name or str(getattr(self.run, "__name__", "stage"))
+
+    def plain_strategies(self) -> list[Any]:
+        return [to_plain(strategy, f"a strategy of {self.title!r}") for strategy in self.strategies]
+
+    def validate(self, state: Any, goal: Any, earlier: Sequence[Any], degraded: bool) -> Generator[Call, Any, None]:
+        """Each validator gets a copy of the plain `state`."""
+        if self.schema is not None:
+            try:
+                TypeAdapter(self.schema).validate_python(from_plain(state))
+            except ValidationError as error:
+                raise Invalid(f"it does not fit the schema: {explain(error)}") from None
+        if self.check and not degraded:
+            _heed("the check", (yield partial(self.check, from_plain(state))))
+        if self.consistent:
+            _heed("the consistency check", (yield partial(self.consistent, from_plain(state), goal, earlier)))
+
+
+def _heed(validator: str, answer: Any) -> None:
+    if isinstance(answer, str) or not answer:
+        raise Invalid(f"{validator} said: {answer}" if answer else f"{validator} returned {answer!r}")
