@@ -8,6 +8,8 @@ import cramjam  # noqa: F401 (without it, aiokafka fails only at the first compr
 import faust
 from faust.transport.drivers import aiokafka as driver
 
+from unpoison.storage.access import KafkaAccess
+
 
 class _CommittedThread(driver.AIOKafkaConsumerThread):
     def _create_worker_consumer(self, transport: Any) -> Any:
@@ -34,11 +36,23 @@ class _App(faust.App):
         """There are no tables, so nothing belongs on disk."""
 
 
-def make_app(servers: str, name: str, take: Callable[[faust.EventT[bytes]], Awaitable[None]]) -> faust.App:
+def _credentials(access: KafkaAccess) -> faust.SASLCredentials | faust.SSLCredentials | None:
+    context = access.ssl_context()
+    if access.mechanism:
+        return faust.SASLCredentials(
+            username=access.user, password=access.password, mechanism=access.mechanism, ssl_context=context
+        )
+    return faust.SSLCredentials(context) if context else None
+
+
+def make_app(
+    servers: str, name: str, access: KafkaAccess, take: Callable[[faust.EventT[bytes]], Awaitable[None]]
+) -> faust.App:
     """`take` gets each record. Its offset is committed only after `ack()` is called on it."""
     app = _App(
         f"{name}.detector",
         broker=[f"kafka://{server.strip().rpartition('://')[2]}" for server in servers.split(",")],
+        broker_credentials=_credentials(access),
         loop=asyncio.get_running_loop(),
         web_enabled=False,
         topic_allow_declare=False,

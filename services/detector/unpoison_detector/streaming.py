@@ -11,6 +11,7 @@ from contextlib import suppress
 from faust import EventT
 
 from unpoison.core.errors import Unavailable
+from unpoison.storage.access import KafkaAccess
 from unpoison.storage.log import Fetched
 from unpoison.storage.store import Store
 from unpoison_detector.app import make_app
@@ -24,13 +25,13 @@ _STOP_SECONDS = 10
 class _Feed(threading.Thread):
     """One run of the application, until it is stopped or crashes."""
 
-    def __init__(self, servers: str, name: str) -> None:
+    def __init__(self, servers: str, name: str, access: KafkaAccess) -> None:
         super().__init__(name="unpoison-faust", daemon=True)
         self.events: queue.Queue[EventT[bytes]] = queue.Queue(2 * BATCH_RECORDS)
         self.checked: queue.SimpleQueue[list[EventT[bytes]]] = queue.SimpleQueue()
         self.joined = self.stopping = False
         self.failure: BaseException | None = None
-        self._servers, self._swarm = servers, name
+        self._servers, self._swarm, self._access = servers, name, access
 
     def run(self) -> None:
         try:
@@ -39,7 +40,7 @@ class _Feed(threading.Thread):
             self.failure = self.failure or error
 
     async def _serve(self) -> None:
-        app = make_app(self._servers, self._swarm, self._take)
+        app = make_app(self._servers, self._swarm, self._access, self._take)
         app.on_partitions_assigned.connect(self._assigned)
         starting = asyncio.create_task(app.start())
         try:
@@ -70,9 +71,9 @@ class _Feed(threading.Thread):
 
 
 class StreamingDetector:
-    def __init__(self, store: Store, config: Config, *, servers: str, name: str) -> None:
+    def __init__(self, store: Store, config: Config, *, servers: str, name: str, access: KafkaAccess) -> None:
         self.ready = False
-        self._servers, self._name = servers, name
+        self._servers, self._name, self._access = servers, name, access
         self._inspector = Inspector(store, config)
         self._feed: _Feed | None = None
         self._outage = ""
@@ -96,7 +97,7 @@ class StreamingDetector:
     def _running(self) -> _Feed:
         if self._feed is None:
             self._inspector.restore()
-            self._feed = _Feed(self._servers, self._name)
+            self._feed = _Feed(self._servers, self._name, self._access)
             self._feed.start()
         elif not self._feed.is_alive():
             failure, self._feed, self._events = self._feed.failure, None, []

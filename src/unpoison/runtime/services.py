@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Literal, Protocol
 
 from unpoison.core.errors import Unavailable
+from unpoison.runtime.access import kafka_access
 from unpoison.runtime.settings import Settings
 from unpoison.runtime.stores import needing
 from unpoison.storage.store import Store
@@ -50,7 +51,7 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
     with needing("detector"):
         from unpoison_detector.streaming import StreamingDetector
 
-    return StreamingDetector(store, config, servers=settings.kafka, name=settings.name)
+    return StreamingDetector(store, config, servers=settings.kafka, name=settings.name, access=kafka_access(settings))
 
 
 def run(service: Service, store: Store, stop: threading.Event, on_ready: Callable[[], None] | None = None) -> None:

@@ -1,7 +1,8 @@
 """Settings, from `UNPOISON_*` environment variables."""
 
+import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -10,9 +11,19 @@ from unpoison.core.errors import UnpoisonError
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="UNPOISON_", env_ignore_empty=True, frozen=True, allow_inf_nan=False)
+    model_config = SettingsConfigDict(
+        env_prefix="UNPOISON_", env_ignore_empty=True, frozen=True, allow_inf_nan=False, hide_input_in_errors=True
+    )
 
     kafka: str | None = None
+    kafka_tls: bool | None = None
+    kafka_ca: Path | None = None
+    kafka_cert: Path | None = None
+    kafka_key: Path | None = None
+    kafka_key_password: SecretStr | None = None
+    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    kafka_user: str | None = None
+    kafka_password: SecretStr | None = None
     redis: SecretStr | None = None
     s3: str | None = Field(None, pattern=r"^s3://[^/]+")
     name: str = Field("unpoison", pattern=r"^[A-Za-z0-9._-]{1,200}$")
@@ -34,6 +45,22 @@ class Settings(BaseSettings):
     def _all_servers_or_none(self) -> Self:
         if self.kafka and not (self.redis and self.s3):
             raise ValueError("UNPOISON_KAFKA is set, so UNPOISON_REDIS and UNPOISON_S3 are needed too")
+        return self
+
+    @model_validator(mode="after")
+    def _whole_credentials(self) -> Self:
+        # Messages name these two addresses.
+        if "@" in (self.kafka or ""):
+            raise ValueError("UNPOISON_KAFKA takes only addresses. Use UNPOISON_KAFKA_USER and UNPOISON_KAFKA_PASSWORD")
+        if re.match(r"s3://([^/]*@|[^/]*:.*@)", self.s3 or ""):
+            raise ValueError("UNPOISON_S3 takes only a bucket and a prefix. Use the AWS_* variables for credentials")
+        login = (self.kafka_sasl, self.kafka_user, self.kafka_password)
+        if any(login) and not all(login):
+            raise ValueError("UNPOISON_KAFKA_SASL, UNPOISON_KAFKA_USER and UNPOISON_KAFKA_PASSWORD go together")
+        if (self.kafka_key or self.kafka_key_password) and not self.kafka_cert:
+            raise ValueError("a key for Kafka is set, so UNPOISON_KAFKA_CERT is needed too")
+        if self.kafka_tls is False and (self.kafka_ca or self.kafka_cert):
+            raise ValueError("UNPOISON_KAFKA_TLS is off, yet UNPOISON_KAFKA_CA or UNPOISON_KAFKA_CERT is set")
         return self
 
 

@@ -1,9 +1,10 @@
 """Opens the adapters that the settings name."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from unpoison.core.errors import UnpoisonError
+from unpoison.runtime import access
 from unpoison.runtime.settings import Settings
 from unpoison.storage import view
 from unpoison.storage.store import Store
@@ -49,6 +50,15 @@ def _servers(settings: Settings, service: bool) -> Store:
         from unpoison.storage.objects.s3 import S3Objects
         from unpoison.storage.view.redis import RedisView
 
-    log = KafkaLog(settings.kafka or "", settings.name, create_shards=settings.shards if service else None, access={})
-    state = RedisView(settings.redis.get_secret_value() if settings.redis else "", settings.name, log.layout)
+    servers, kafka, url = settings.kafka or "", access.kafka_access(settings), access.redis_url(settings)
+    access.check_s3_endpoint()
+    access.check_kafka_login(servers, kafka)
+    with ExitStack() as opened:
+        shards = settings.shards if service else None
+        log = KafkaLog(servers, settings.name, create_shards=shards, access=kafka.librdkafka())
+        opened.callback(log.close)
+        state = RedisView(url, settings.name, log.layout)
+        opened.callback(state.close)
+        access.check_redis_login(url, state)
+        opened.pop_all()
     return Store(log, state, S3Objects(settings.s3 or ""), timeout_seconds=settings.timeout_seconds)

@@ -1,0 +1,108 @@
+"""Checks credentials before they are used, so that a mistake gets one message, at once, with no secret in it."""
+
+import logging
+import os
+import time
+from contextlib import closing
+from urllib.parse import urlsplit
+
+from unpoison.core.errors import Unavailable, UnpoisonError
+from unpoison.runtime.settings import Settings
+from unpoison.storage.access import Denied, KafkaAccess
+from unpoison.storage.view import View
+
+
+def kafka_access(settings: Settings) -> KafkaAccess:
+    password, key_password = settings.kafka_password, settings.kafka_key_password
+    return KafkaAccess(
+        tls=bool(settings.kafka_tls or settings.kafka_ca or settings.kafka_cert),
+        ca=settings.kafka_ca,
+        cert=settings.kafka_cert,
+        key=settings.kafka_key,
+        key_password=key_password.get_secret_value() if key_password else None,
+        mechanism=settings.kafka_sasl,
+        user=settings.kafka_user,
+        password=password.get_secret_value() if password else None,
+    )
+
+
+def check_kafka_login(servers: str, access: KafkaAccess) -> None:
+    """Left alone, the client would retry a wrong password until a request timed out, and report only the timeout."""
+    from confluent_kafka import KafkaError
+    from confluent_kafka.admin import AdminClient
+
+    from unpoison.storage.log.kafka_topics import REQUEST_SECONDS, reaching
+
+    if access == KafkaAccess():
+        return
+    try:
+        access.ssl_context()
+    except OSError as error:
+        raise UnpoisonError(
+            f"the TLS files for Kafka cannot be used ({error}). Check UNPOISON_KAFKA_CA, UNPOISON_KAFKA_CERT, "
+            "UNPOISON_KAFKA_KEY and UNPOISON_KAFKA_KEY_PASSWORD."
+        ) from None
+    errors: list[KafkaError] = []
+    with reaching(servers):
+        client = AdminClient(
+            {"bootstrap.servers": servers, "error_cb": errors.append, **access.librdkafka()},
+            logger=logging.Logger("login", logging.CRITICAL + 1),
+        )
+        answer, deadline = client.describe_cluster(request_timeout=REQUEST_SECONDS), time.monotonic() + REQUEST_SECONDS
+        while not answer.done() and time.monotonic() < deadline:
+            client.poll(0.01)
+            for error in errors:
+                # A broker that goes down during the login is reported under the same codes.
+                if error.code() == KafkaError._AUTHENTICATION and "Broker transport failure" not in error.str():
+                    raise Denied(
+                        f"Kafka at {servers} does not accept the user and password ({error.str()}). "
+                        "Check UNPOISON_KAFKA_USER, UNPOISON_KAFKA_PASSWORD and UNPOISON_KAFKA_SASL."
+                    )
+                if error.code() == KafkaError._SSL and "certificate" in error.str():
+                    raise Denied(
+                        f"TLS with Kafka at {servers} failed over a certificate ({error.str()}). "
+                        "Check UNPOISON_KAFKA_CA and UNPOISON_KAFKA_CERT."
+                    )
+        if not answer.done() or answer.exception():
+            causes = [error.str() for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
+            raise Unavailable(
+                f"Kafka at {servers} did not answer ({causes[-1] if causes else 'timed out'}). "
+                "Check that it runs, UNPOISON_KAFKA, and that the TLS and SASL settings fit that port."
+            )
+
+
+def redis_url(settings: Settings) -> str:
+    """A password with a bare `/`, `?` or `#` would be taken for the address, and be shown and looked up as one."""
+    import redis
+
+    url = settings.redis.get_secret_value() if settings.redis else ""
+    try:
+        parts = urlsplit(url)
+        if "@" in parts.path + parts.query + parts.fragment and parts.scheme != "unix":
+            raise ValueError
+        with closing(redis.ConnectionPool.from_url(url)) as pool:
+            pool.make_connection()  # Checks the options, and opens nothing.
+    except (ValueError, TypeError, redis.RedisError):
+        raise UnpoisonError(
+            "UNPOISON_REDIS is not a URL such as redis://host:6379/0 or rediss://user:password@host:6379/0"
+            "?ssl_ca_certs=ca.pem. Percent-encode any punctuation in the password."
+        ) from None
+    return url
+
+
+def check_redis_login(url: str, view: View) -> None:
+    """Or else an agent would learn of a wrong password only after it had published. An outage is no reason to stop."""
+    if "@" in url:
+        try:
+            view.heads()
+        except Denied:
+            raise
+        except Unavailable:
+            return
+
+
+def check_s3_endpoint() -> None:
+    """boto3 quotes the endpoint in its errors."""
+    for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        if "@" in os.environ.get(name, ""):
+            raise UnpoisonError(f"{name} takes no user or password. Use AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
