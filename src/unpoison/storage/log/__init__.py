@@ -61,6 +61,9 @@ class Log(Protocol):
 
     def ends(self, topic: Topic) -> Cut: ...
 
+    def expiring(self) -> Cut:
+        """The actions below this cut have used up half the time for which the log keeps them."""
+
     def trim(self, cut: Cut) -> None:
         """The actions below `cut` are needed no more."""
 

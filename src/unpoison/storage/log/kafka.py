@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -122,6 +123,15 @@ class KafkaLog:
 
     def ends(self, topic: Topic) -> Cut:
         return self._topics.offsets(topic, self.layout.shards if topic == "actions" else 1, latest=True)
+
+    def expiring(self) -> Cut:
+        retention_ms = int(self._topics.setting("retention.ms"))
+        if retention_ms < 0:
+            return (0,) * self.layout.shards
+        since_ms = max(int(time.time() * 1000) - retention_ms // 2, 0)
+        ends = self.ends("actions")
+        newer = self._topics.offsets("actions", self.layout.shards, latest=False, since_ms=since_ms)
+        return tuple(end if first < 0 else first for first, end in zip(newer, ends, strict=True))
 
     def trim(self, cut: Cut) -> None:
         """The topic's own retention does this."""

@@ -101,8 +101,11 @@ class Topics:
                 "action and lose the history. Set its cleanup.policy to delete."
             )
 
-    def offsets(self, topic: Topic, shards: int, *, latest: bool) -> Cut:
+    def offsets(self, topic: Topic, shards: int, *, latest: bool, since_ms: int | None = None) -> Cut:
+        """With `since_ms`, the first offset that is as new as that, or -1."""
         spec = OffsetSpec.latest() if latest else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
+        if since_ms is not None:
+            spec = OffsetSpec.for_timestamp(since_ms)
         wanted = [TopicPartition(self.name(topic), shard) for shard in range(shards)]
         with reaching(self._servers):
             found = self._admin.list_offsets(

@@ -69,6 +69,9 @@ class SqliteLog:
             ends = dict(db.execute(_ENDS, (topic,)))
         return tuple(ends.get(shard, 0) for shard in self._shards(topic))
 
+    def expiring(self) -> Cut:
+        return (0,) * self.layout.shards
+
     def trim(self, cut: Cut) -> None:
         with self._db.transaction(write=True) as db:
             db.executemany("DELETE FROM records WHERE topic = 'actions' AND shard = ? AND offset < ?", enumerate(cut))
