@@ -47,6 +47,10 @@ class Store:
         if (stored.log, stored.shards) != (layout.log, layout.shards):
             raise Layout(stored.log, stored.shards).changed(layout.log, layout.shards)
 
+    def recorded_layout(self) -> Layout | None:
+        stored = sealed.load(self.objects, "identity", _Identity)
+        return Layout(stored.log, stored.shards) if stored else None
+
     def reached(self, shard: int, position: int, timeout_seconds: float) -> bool:
         """Whether the view of a shard gets to `position` in time."""
         deadline = self.clock.ticks() + timeout_seconds

@@ -67,7 +67,7 @@ class Provenance:
             (place for place, _ in self._lineage.later({partition: self._ledger.horizon[shard] - 1}, cut)), cut
         )
 
-    def _keys(self, partition: str, read: Read) -> list[str]:
+    def keys(self, partition: str, read: Read) -> list[str]:
         if read.key is not None:
             return [read.key]
         written = {op.key for entry in self._writers(partition, position_of(read.at)) for op in entry.action.ops}
@@ -77,7 +77,7 @@ class Provenance:
         action = entry.action
         for read in action.reads:
             partition = read.partition or action.partition
-            for key in self._keys(partition, read):
+            for key in self.keys(partition, read):
                 for place in self.contributors((partition, key), position_of(read.at)):
                     yield place, "read", (partition, key)
         for kind, target in links(action):
