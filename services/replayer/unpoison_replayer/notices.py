@@ -27,18 +27,23 @@ class Notices:
         self._decisions = Decisions(store.objects, "effects")
         self._posted: dict[str, Notice] | None = None
         self._round = -1
+        self._mark = b""
         self._queue: list[Notice] = []
+        self._doubted: list[Notice] = []
+        """Settled as never having happened. A caller that was only slow may yet say otherwise."""
         self._orders: dict[str, tuple[int, list[tuple[str, str]]]] = {}
 
     def step(self) -> None:
-        view = self._store.view
-        note = view.posted(effects.QUEUE)
-        if note != msgspec.json.encode(self._queue):
-            self._posted, self._round = None, -1  # The board was lost, fell back, or had another replayer.
-        if self._round != self._rounds.ledger.round:
+        if any(self._is_open(notice) for notice in self._doubted):
+            self._mark = b""
+        if not self._is_intact() or self._round != self._rounds.ledger.round:
             self._post_all()
         elif self._queue and not self._is_open(self._queue[0]):
             self._post_queue(self._queue)
+
+    def _is_intact(self) -> bool:
+        """False if the board was lost, fell back or had another replayer, or if posting broke off."""
+        return all(self._store.view.posted(name) == self._mark for name in (effects.BEGUN, effects.ENDED))
 
     def _intents(self, recovery: Recovery) -> list[tuple[str, str]]:
         """Ids and keys, latest first."""
@@ -61,13 +66,20 @@ class Notices:
 
     def _post_all(self) -> None:
         ledger, decided, view = self._rounds.refresh(), self._decisions.refresh(), self._store.view
+        before = self._mark
+        self._mark = f"{ledger.round} {self._store.clock.secret()}".encode()
+        known = self._posted if view.posted(effects.BEGUN) == before else None
+        view.post(effects.BEGUN, self._mark)
+        # Looked at only now: a loss before this shows here, and a later one takes the new mark with it.
+        known = known if view.posted(effects.ENDED) == before else None
+        if ledger.round:
+            self._store.catch_up(ledger.outcomes[ledger.round].barriers)  # A view that fell back may lack an intent.
         notices: dict[str, Notice] = {}
         # Of two recoveries that hold an effect, the later says what becomes of it.
         for recovery in reversed(ledger.standing()):
             for intent, key in self._intents(recovery):
                 mode = _MODES[decided[intent].word] if intent in decided else recovery.first.compensate
                 notices.setdefault(intent, Notice(intent, key, recovery.id, mode))
-        known = self._posted
         undone = (
             one.id
             for found in ledger.recoveries.values()
@@ -81,7 +93,11 @@ class Notices:
         for intent in fresh:
             view.post(effects.notice_name(intent), msgspec.json.encode(notices[intent]))
         candidates = fresh | {notice.intent for notice in self._queue}
+        self._doubted = [
+            notice for notice in self._doubted if notice.intent in notices and notice.intent not in candidates
+        ]
         self._post_queue([notice for intent, notice in notices.items() if intent in candidates])
+        view.post(effects.ENDED, self._mark)
         self._posted, self._round = notices, ledger.round
 
     def _is_open(self, notice: Notice) -> bool:
@@ -89,8 +105,17 @@ class Notices:
         return run is not None and run.intent.reversible and not run.is_over
 
     def _post_queue(self, notices: list[Notice]) -> None:
-        self._queue = [notice for notice in notices if notice.mode == "run" and self._is_open(notice)]
-        self._store.view.post(effects.QUEUE, msgspec.json.encode(self._queue))
+        queue, doubted = [], []
+        for notice in notices:
+            run = effects.run_of(self._store, notice.key, notice.intent) if notice.mode == "run" else None
+            if run is None or not run.intent.reversible or run.compensated:
+                continue
+            if not run.is_over:
+                queue.append(notice)
+            elif run.ending and run.ending.time >= run.intent.until:
+                doubted.append(notice)
+        self._store.view.post(effects.QUEUE, msgspec.json.encode(queue))
+        self._queue, self._doubted = queue, self._doubted + doubted
 
     def decide(self, command: DecideEffect) -> dict[str, object]:
         store = self._store

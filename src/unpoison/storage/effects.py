@@ -15,6 +15,9 @@ from unpoison.storage.store import Store
 
 QUEUE = "compensations"
 """The note that lists the removed effects that may still need undoing, latest first."""
+BEGUN, ENDED = "notices-begun", "notices-ended"
+"""The replayer posts one mark under the first before any notices, and under the second after them. It starts with
+the round. If the two differ, the notices are incomplete: they are being posted, or the board was lost on the way."""
 
 _ERROR_CHARACTERS = 1000
 
@@ -53,6 +56,17 @@ def notice_name(intent: str) -> str:
 def notice_of(store: Store, intent: str) -> Notice | None:
     note = store.view.posted(notice_name(intent))
     return msgspec.json.decode(note, type=Notice) if note else None
+
+
+def noticed(store: Store) -> bool:
+    """Whether the board has the notices of every round in the view, so that an effect without one is not removed."""
+    rounds = [head.round for head in store.view.heads() if head and head.position >= head.ready_at]
+    if len(rounds) < store.layout.shards:
+        return False
+    if not (shown := max(rounds)):
+        return True
+    mark = store.view.posted(ENDED)
+    return mark is not None and mark == store.view.posted(BEGUN) and int(mark.split()[0]) >= shown
 
 
 def queue(store: Store) -> list[Notice]:

@@ -35,6 +35,7 @@ class _Call:
         unapproved, patience = definition.approval_seconds, store.clock.ticks() + store.timeout_seconds
         while self.run is None:
             run = next((run for run in effects.runs_of(store, self._key) if not run.is_over), None)
+            informed = run is not None and effects.noticed(store)
             if run is None and unapproved:
                 shown = {"key": self._key, "input": self._input, "reversible": definition.undo is not None}
                 yield from approval(step, unapproved, kind="effect", name=definition.name, **shown)
@@ -51,6 +52,9 @@ class _Call:
                 record.compensation == "due" and definition.undo and store.clock.ticks() < patience
             ):
                 # A result that is about to be undone is of no use to anyone.
+                yield _POLL_SECONDS
+            elif record.recovery is None and not informed and store.clock.ticks() < patience:
+                # It may be removed, with its notice still to come. Leaning on it would then taint this step.
                 yield _POLL_SECONDS
             else:
                 if record.recovery is None:
@@ -76,8 +80,10 @@ class _Call:
             value=self._input,
         )
         step._publish_beside(event_action(self._key, definition.name, agent, intent))
-        self.run = effects.run_of(store, self._key, identity)
-        if self.run:
+        run = effects.run_of(store, self._key, identity)
+        # If this process stalled, another may have settled the intent and taken the key.
+        if run and run.ending is None:
+            self.run = run
             step.uses(identity)
 
     def succeed(self, run: Run, output: Any) -> Any:
@@ -102,17 +108,21 @@ class _Call:
         )
 
 
-def _may_have_happened(error: BaseException | None) -> bool:
+def _may_have_happened(error: BaseException) -> bool:
     """A timeout, a broken connection or an interruption says nothing of what the other side did."""
-    chain: list[BaseException] = []
-    while error is not None and error not in chain:
-        chain.append(error)
-        error = error.__cause__ or error.__context__
-    if any(isinstance(link, ConnectionRefusedError) for link in chain):
-        return False
-    names = [kind.__name__ for link in chain for kind in type(link).__mro__]
-    broken = ("Timeout", "Connection", "Disconnect", "IncompleteRead", "TransportError")
-    return not isinstance(chain[0], Exception) or any(word in name for name in names for word in broken)
+    chain = [error]
+    for link in chain:
+        inner = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        chain += [
+            found for found in (link.__cause__ or link.__context__, *inner) if found is not None and found not in chain
+        ]
+    others = [link for link in chain if not isinstance(link, ConnectionRefusedError)]
+    if not isinstance(error, Exception) or any(isinstance(link, TimeoutError | ConnectionError) for link in others):
+        return True
+    # Libraries wrap a refused connection in errors that are named like those of a broken one.
+    wrapping = ("Timeout", "Connection", "TransportError") if len(others) == len(chain) else ()
+    names = [kind.__name__ for link in others for kind in type(link).__mro__]
+    return any(word in name for name in names for word in ("Disconnect", "IncompleteRead", "ReadTimeout", *wrapping))
 
 
 def as_effect(function: Callable[..., Any], definition: Definition, key: Callable[..., str]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ import threading
 from msgspec import structs
 
 from unpoison.core.effects import Notice, Run
-from unpoison.core.errors import UnpoisonError
+from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.sdk.effects.definition import Definition
 from unpoison.storage import effects
 from unpoison.storage.store import Store
@@ -51,7 +51,15 @@ class Compensator:
 
     def finish(self, recovery: str) -> None:
         """Wait for a recovery's compensations, unless it is the turn of one that only another process can do."""
-        clock, turn, deadline = self._store.clock, None, 0.0
+        clock, turn = self._store.clock, None
+        deadline = clock.ticks() + self._store.timeout_seconds
+        while self._definitions and not effects.noticed(self._store):
+            if clock.ticks() > deadline:
+                raise Unavailable(
+                    f"the recovery {recovery!r} stands, but the view does not say yet which effects it removed. "
+                    "Check that a replayer runs."
+                )
+            clock.sleep(_POLL_SECONDS / 4)
         while self._thread and (run := self.work().get(recovery)) and run.intent.name in self._definitions:
             if run.intent.id != turn:
                 turn, deadline = run.intent.id, clock.ticks() + self._store.timeout_seconds
