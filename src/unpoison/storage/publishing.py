@@ -15,6 +15,7 @@ from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.storage import blobs
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.log import Outgoing
+from unpoison.storage.redacting import redacted, redacted_record
 from unpoison.storage.store import Store
 
 _BATCH_RECORDS = 2000
@@ -29,6 +30,8 @@ def record_of(store: Store, action: Action) -> Outgoing:
     """The record for an action. Raises `Refused`, with nothing published, if a journal would find it invalid."""
     try:
         data = _encode(action)
+        if store.redact:
+            data = redacted_record(store.redact, data)
         decode(data, store.layout)
     except (Invalid, TypeError, UnicodeEncodeError) as error:
         raise Refused(f"the action {action.id!r:.80} is invalid: {error}; nothing was published.") from None
@@ -90,6 +93,11 @@ class Publisher:
     def add(self, line: int, fields: Mapping[str, Any]) -> None:
         """A read without `at` means: after the actions added before this one."""
         identity, partition = _text(fields.get("id")), _text(fields.get("partition")) or ""
+        if self._store.redact:
+            try:
+                fields = redacted(self._store.redact, fields)
+            except Refused as error:
+                return self.result.refused.append(Problem(line, identity, str(error)))
         if isinstance(reads := fields.get("reads"), list):
             fields = {**fields, "reads": [self._stamped(read, partition) for read in reads]}
         data = _encode(fields)

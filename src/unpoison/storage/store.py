@@ -11,6 +11,7 @@ from unpoison.storage import sealed
 from unpoison.storage.clock import Clock
 from unpoison.storage.log import Log
 from unpoison.storage.objects import Objects
+from unpoison.storage.redacting import Redact
 from unpoison.storage.view import View
 
 
@@ -29,6 +30,7 @@ class Store:
     timeout_seconds: float = 30
     drive: Callable[[], bool] | None = None
     """Embedded, whoever waits for the view runs the journal. Returns whether a shard moved."""
+    redact: Redact | None = None
 
     @property
     def layout(self) -> Layout:

@@ -12,6 +12,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.core.routing import Cut
+from unpoison.storage.access import Denied
 from unpoison.storage.log import TOPICS, Topic
 
 REQUEST_SECONDS = 6
@@ -26,6 +27,10 @@ def reaching(servers: str) -> Iterator[None]:
     except KafkaException as error:
         cause = error.args[0]
         reason = cause.str() if isinstance(cause, KafkaError) else str(cause)
+        if isinstance(cause, KafkaError) and cause.name().endswith("AUTHORIZATION_FAILED"):
+            raise Denied(
+                f"Kafka at {servers} does not give these credentials a right that this needs ({reason})."
+            ) from None
         raise Unavailable(
             f"Kafka at {servers} did not serve the request ({reason}). Check that it runs, and UNPOISON_KAFKA."
         ) from error

@@ -6,11 +6,17 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from unpoison.core.errors import Unavailable
+from unpoison.storage.access import Denied
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 _RACES = 5
+_DENIALS = {
+    "AccessDenied": "does not give these credentials a right that this needs",
+    "InvalidAccessKeyId": "does not accept the AWS access key",
+    "SignatureDoesNotMatch": "does not accept the AWS secret key",
+}
 
 
 def _code(error: Exception) -> str:
@@ -39,6 +45,8 @@ class S3Objects:
                     self._client = boto3.session.Session().client("s3", config=config)
             yield self._client
         except (BotoCoreError, ClientError) as error:
+            if problem := _DENIALS.get(_code(error)):
+                raise Denied(f"the object store {self._url} {problem} ({error}).") from None
             raise Unavailable(
                 f"the object store {self._url} did not serve the request ({error}). "
                 "Check that it runs, UNPOISON_S3 and the AWS_* variables."

@@ -13,6 +13,7 @@ from redis.retry import Retry
 
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.core.routing import Cut, Layout, Slot
+from unpoison.storage.access import Denied
 from unpoison.storage.view import VERSION, Batch, Head, Range, Values, named_slot, require, slot_name
 from unpoison.storage.view import redis_scripts as scripts
 
@@ -47,7 +48,13 @@ class RedisView:
     def _using(self) -> Iterator[None]:
         try:
             yield
+        except redis.AuthenticationError:
+            raise Denied(f"Redis at {self._address} does not accept the user and password in UNPOISON_REDIS.") from None
         except redis.RedisError as error:
+            if isinstance(error, redis.exceptions.NoPermissionError) or "ACL failure" in str(error):
+                raise Denied(
+                    f"Redis at {self._address} does not give these credentials a right that this needs ({error})."
+                ) from None
             raise Unavailable(
                 f"Redis at {self._address} did not serve the request ({error}). Check that it runs, and UNPOISON_REDIS."
             ) from error
