@@ -17,6 +17,7 @@ import pytest
 from unpoison.core.commands import decode_command
 from unpoison.core.decoding import decode
 from unpoison.core.routing import Layout
+from unpoison.runtime.local.programs import path_with_bubblewrap
 from unpoison.runtime.settings import Settings
 
 ROOT = Path(__file__).parent.parent
@@ -35,7 +36,7 @@ def name(page):
     "page", [page for page in PAGES if {"python", "console", "json"} & {b[0] for b in blocks(page)}], ids=name
 )
 def test_examples_run(page, tmp_path):
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}", "COLUMNS": "120"}
+    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{path_with_bubblewrap()}", "COLUMNS": "120"}
 
     def run(*command):
         done = subprocess.run(command, cwd=tmp_path, env=env, input="", capture_output=True, text=True, timeout=120)
@@ -69,5 +70,5 @@ def test_links_lead_somewhere(page):
 
 
 def test_every_setting_is_documented():
-    documented = set(re.findall(r"^\| `UNPOISON_(\w+)`", (ROOT / "docs/reference.md").read_text(), re.MULTILINE))
+    documented = set(re.findall(r"^\| `UNPOISON_(\w+)`", "".join(page.read_text() for page in PAGES), re.MULTILINE))
     assert documented == {field.upper() for field in Settings.model_fields}

@@ -21,6 +21,7 @@ from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.core.plans import Report
 from unpoison.storage import sealed
 from unpoison.storage.admin import Result, result_name
+from unpoison.storage.expiry import ExpiryWatch
 from unpoison.storage.history import recoveries
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.log import Record
@@ -28,6 +29,7 @@ from unpoison.storage.store import Store
 from unpoison_replayer.answers import Answers
 from unpoison_replayer.events import Events
 from unpoison_replayer.notices import Notices
+from unpoison_replayer.pruning import Pruning
 from unpoison_replayer.recovering import Recovering
 from unpoison_replayer.sagas import Sagas
 from unpoison_replayer.snapshotting import Snapshotting
@@ -43,7 +45,7 @@ class _Started(msgspec.Struct):
 
 
 class Replayer:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, retention_seconds: float | None = None) -> None:
         self.ready = False
         self._store, self._rounds = store, Rounds(store)
         self._group = store.log.group("replayer", "admin")
@@ -51,6 +53,8 @@ class Replayer:
         self._notices, self._answers = Notices(store, self._rounds), Answers(store)
         self._sweep = Sweep(store, self._rounds, self._notices)
         self._sagas = Sagas(store, self._rounds, self._notices)
+        self._pruning = Pruning(store, self._rounds, retention_seconds) if retention_seconds else None
+        self._expiry = ExpiryWatch(store)
         self._active = False
         self._queue: deque[Record] = deque()
         self._snapshots: dict[int, Snapshotting] = {}
@@ -91,12 +95,15 @@ class Replayer:
 
     def _look_after(self) -> bool:
         """The chores between commands. None of them waits for a view that is being rebuilt."""
+        self._expiry.step()
         if not all(head and head.position >= head.ready_at for head in self._store.view.heads()):
             return False
         extended = self._sweep.step()
         self._notices.step()
         self._answers.step()
-        return self._sagas.step() or extended
+        aborted = self._sagas.step()
+        pruned = self._pruning is not None and self._pruning.step()
+        return extended or aborted or pruned
 
     def _take_over(self) -> None:
         self._position = max(self._group.committed(0), self._store.log.starts("admin")[0])

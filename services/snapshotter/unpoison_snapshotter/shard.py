@@ -12,6 +12,7 @@ from unpoison.storage.history.snapshots import Manifest, Snapshot
 from unpoison.storage.store import Store
 
 _SEGMENT_BYTES = 8 << 20
+_SCRUB_SECONDS = 3600
 
 logger = logging.getLogger(__name__)
 
@@ -20,15 +21,21 @@ class ShardKeeper:
     def __init__(self, store: Store, rounds: Rounds, shard: int) -> None:
         self._store, self._rounds, self._shard = store, rounds, shard
         self._archive = Archive(store.objects, shard)
+        self._scrubbed = store.clock.ticks()
         self.last = self._newest_sound(whole=False)
 
     @property
     def position(self) -> int:
         return self.last.snapshot.position if self.last else 0
 
-    def refresh(self) -> None:
-        """Another process may have taken a snapshot since."""
-        self.last = self._newest_sound(whole=False)
+    def refresh(self, *, whole: bool) -> None:
+        """Another process may have taken a snapshot since. With `whole`, and hourly, every chunk is read too.
+
+        Later snapshots share an earlier one's chunks, so damage that nobody looked for would be handed down for ever.
+        """
+        if whole := whole or self._store.clock.ticks() - self._scrubbed > _SCRUB_SECONDS:
+            self._scrubbed = self._store.clock.ticks()
+        self.last = self._newest_sound(whole=whole)
 
     def _newest_sound(self, *, whole: bool) -> Manifest | None:
         objects = self._store.objects

@@ -30,8 +30,8 @@ class Snapshotter:
         took = False
         for shard, keeper in self._keepers.items():
             head = heads[shard]
-            if head and self._trigger(keeper, head.position, wanted[shard]):
-                keeper.refresh()
+            if head and (due := self._trigger(keeper, head.position, wanted[shard])):
+                keeper.refresh(whole=due == "request")
                 if trigger := self._trigger(keeper, head.position, wanted[shard]):
                     keeper.keep(min(head.position, keeper.position + _CATCH_UP_STRIDES * self._every_actions), trigger)
                     self._group.commit({shard: keeper.position})
