@@ -15,6 +15,7 @@ from unpoison.cli import (
     demo,
     dev,
     effects,
+    exporting,
     findings,
     history,
     importing,
@@ -34,6 +35,7 @@ from unpoison.core.errors import UnpoisonError
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
     "import": importing.import_file,
+    "export": exporting.export,
     "state": state.state,
     "log": log.log,
     "findings": findings.findings,

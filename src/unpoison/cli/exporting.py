@@ -1,0 +1,61 @@
+"""`unpoison export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from unpoison.cli import output
+from unpoison.cli.connecting import connected
+from unpoison.cli.options import AsJson
+from unpoison.cli.progress import showing
+from unpoison.core.errors import Refused
+
+if TYPE_CHECKING:
+    from unpoison.core.ledger import Ledger
+    from unpoison.core.routing import Cut
+    from unpoison.storage.store import Store
+
+
+def export(
+    file: Annotated[Path, typer.Argument(help="The file to write, as JSON Lines. It must not exist.")],
+    as_json: AsJson = False,
+) -> None:
+    """Write the live history to a file that `import` reads.
+
+    Refused and removed actions are left out, and what is pruned becomes actions that set its state.
+    """
+    import msgspec
+
+    from unpoison.storage.exporting import Export
+
+    if file.exists():
+        raise Refused(f"{file} exists already. Name a new file.")
+    draft, count = file.with_name(f".{file.name}.part"), 0
+    try:
+        with connected() as store, showing("exporting") as progress, draft.open("wb") as lines:
+            for action in Export(store, *_judged(store)).actions(progress):
+                lines.write(msgspec.json.format(msgspec.json.encode(action), indent=-1) + b"\n")
+                count += 1
+        draft.replace(file)
+    finally:
+        draft.unlink(missing_ok=True)
+    if as_json:
+        return output.document({"exported": count})
+    output.say(f"Wrote {output.count(count, 'action')} to {file}.")
+
+
+def _judged(store: "Store") -> tuple["Ledger", "Cut"]:
+    """All that has a verdict. This is the way out for a swarm whose topic has grown, where no journal runs any more."""
+    from unpoison.storage.history.rounds import Rounds
+    from unpoison.storage.planning.draft import current_cut
+
+    recorded = store.recorded_layout()
+    if recorded is None or recorded.shards == store.layout.shards:
+        rounds = Rounds(store)
+        return rounds.ledger, current_cut(store, rounds)
+    cut = tuple(head.position if head else 0 for head in store.view.heads()[: recorded.shards])
+    if unjudged := sum(store.log.ends("actions")) - sum(cut):
+        output.warn(f"{output.count(unjudged, 'record')} came after the services stopped, and must be published again.")
+    store.log.layout = recorded
+    return Rounds(store).refresh(), cut

@@ -1,0 +1,137 @@
+"""The live history as one sequence, which `import` turns into the same state and the same dependences."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from unpoison.core.action import Action, Read
+from unpoison.core.decoding import decode_accepted
+from unpoison.core.ledger import Ledger
+from unpoison.core.own import in_ledger, is_own
+from unpoison.core.routing import Cut, Slot, position_of
+from unpoison.storage import blobs
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.history.provenance import Provenance
+from unpoison.storage.history.records import Records
+from unpoison.storage.history.snapshots import base_contents
+from unpoison.storage.progress import Progress
+from unpoison.storage.store import Store
+
+_BASE_BYTES = 200_000
+
+Live = tuple[int, Action, dict[str, Any]]
+"""An offset, the action, and its fields as written."""
+
+
+class Export:
+    def __init__(self, store: Store, ledger: Ledger, cut: Cut) -> None:
+        self._store, self._ledger, self._cut = store, ledger, cut
+        self._held = ledger.held(ledger.round)
+        self._provenance = Provenance(store, ledger, cut)
+        self._last_writes: dict[Slot | str, int] = {}
+        """The offset of the last exported write to each key, and to each partition."""
+
+    def actions(self, progress: Progress) -> Iterator[dict[str, Any]]:
+        shards = range(len(self._cut))
+        for shard in shards:
+            yield from self._base(shard)
+        streams = [self._live(shard) for shard in shards]
+        fronts = {shard: front for shard in shards if (front := next(streams[shard], None))}
+        while fronts:
+            # A reader goes after what it read. Times only keep the shards level, so that few reads turn stale.
+            shard = min(
+                fronts, key=lambda at: (self._must_wait(fronts[at][1], fronts), fronts[at][1].time or "", fronts[at][0])
+            )
+            offset, action, fields = fronts[shard]
+            yield self._without_tokens(action, fields)
+            for op in action.ops:
+                self._last_writes[action.partition, op.key] = self._last_writes[action.partition] = offset
+            if front := next(streams[shard], None):
+                fronts[shard] = front
+            else:
+                del fronts[shard]
+            if offset % 1000 == 0:
+                progress(
+                    "exporting", sum(fronts[at][0] if at in fronts else self._cut[at] for at in shards), sum(self._cut)
+                )
+
+    def _base(self, shard: int) -> Iterator[dict[str, Any]]:
+        """What is pruned becomes actions that set the state at the horizon."""
+        horizon, number = self._ledger.base(shard, self._cut[shard]), 0
+        for partition, rows in groupby(base_contents(self._store.objects, shard, horizon), key=lambda row: row[0][0]):
+            for ops in _base_ops(partition, rows) if _is_exported(partition) else ():
+                number += 1
+                yield {
+                    "v": 1,
+                    "id": f"base-{self._store.layout.log}-{shard}-{number}",
+                    "partition": partition,
+                    "agent": "unpoison",
+                    "kind": "base",
+                    "ops": ops,
+                }
+
+    def _live(self, shard: int) -> Iterator[Live]:
+        for segment in Records(self._store).read(shard, self._ledger.horizon[shard], self._cut[shard]):
+            skipped = segment.skipped()
+            for offset, record in segment.records:
+                if offset not in skipped and offset not in self._held[shard]:
+                    action = decode_accepted(record)
+                    if action.blob:
+                        action = decode_accepted(record := blobs.fetch(self._store.objects, action.blob))
+                    if _is_exported(action.partition):
+                        yield offset, action, dict(msgspec.json.decode(record, type=dict[str, msgspec.Raw]))
+
+    def _must_wait(self, action: Action, fronts: dict[int, Live]) -> bool:
+        shard_of = self._store.layout.shard_of
+        sources = ((fronts.get(shard_of(read.partition or action.partition)), read) for read in action.reads)
+        return any(front and front[0] < position_of(read.at) for front, read in sources)
+
+    def _without_tokens(self, action: Action, fields: dict[str, Any]) -> dict[str, Any]:
+        """Tokens belong to one log. In a file, a read means "after the lines above"."""
+        if not action.reads:
+            return fields
+        reads, parents = [], dict.fromkeys(action.parents)
+        for read in action.reads:
+            partition = read.partition or action.partition
+            if self._last_writes.get(partition if read.key is None else (partition, read.key), -1) < position_of(
+                read.at
+            ):
+                reads.append({name: value for name, value in msgspec.to_builtins(read).items() if name != "at"})
+            else:
+                parents.update(dict.fromkeys(self._seen_by(partition, read)))
+        return fields | {"reads": reads, "parents": list(parents)}
+
+    def _seen_by(self, partition: str, read: Read) -> list[str]:
+        """The lines above have written the key again since it was read, so the read's sources are named instead."""
+        provenance, position = self._provenance, position_of(read.at)
+        places = [
+            place
+            for key in provenance.keys(partition, read)
+            for place in provenance.contributors((partition, key), position)
+        ]
+        return [entry.action.id for entry in ViewLineage(self._store).stream(places, self._cut)]
+
+
+def _is_exported(partition: str) -> bool:
+    """Open sagas and requests belong to running processes. The effect ledger must come along."""
+    return in_ledger(partition) or not is_own(partition)
+
+
+def _base_ops(partition: str, rows: Iterator[tuple[Slot, bytes]]) -> Iterator[list[dict[str, Any]]]:
+    ops: list[dict[str, Any]] = []
+    size = 0
+    for (_, key), data in rows:
+        # A list may have grown past the size of any one action.
+        if in_ledger(partition) or (data[:1] == b"[" and len(data) > _BASE_BYTES):
+            name, values = "append", msgspec.json.decode(data, type=list[msgspec.Raw])
+        else:
+            name, values = "set", [msgspec.Raw(data)]
+        for value in values:
+            ops.append({"op": name, "key": key, "value": value})
+            if (size := size + len(value) + len(key) + 32) >= _BASE_BYTES:
+                yield ops
+                ops, size = [], 0
+    if ops:
+        yield ops
