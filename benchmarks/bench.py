@@ -13,6 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from subprocess import STDOUT, Popen, TimeoutExpired
 
+from confluent_kafka import ConsumerGroupTopicPartitions
+from confluent_kafka.admin import AdminClient
+
 from unpoison.core.errors import Unavailable
 from unpoison.runtime.connection import open_swarm
 from unpoison.runtime.local.processes import log_tail
@@ -33,14 +36,15 @@ class Deployment(ExitStack):
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
-        self._folder, self._name = folder, f"b{uuid.uuid4().hex[:10]}"
-        self._s3 = f"{os.environ['UNPOISON_S3']}/{self._name}"
+        self._folder, self.name = folder, f"b{uuid.uuid4().hex[:10]}"
+        self.s3 = f"{os.environ['UNPOISON_S3']}/{self.name}"
+        self.topic = f"{self.name}.actions"
         self._processes: list[tuple[str, Popen[bytes]]] = []
 
     def start(self, service: str) -> None:
         """Start one more process of a service, and wait until it is ready."""
-        ready, log = (self._folder / f"{self._name}-{len(self._processes)}.{end}" for end in ("ready", "log"))
-        own = {"UNPOISON_NAME": self._name, "UNPOISON_S3": self._s3, "UNPOISON_READY_FILE": str(ready)}
+        ready, log = (self._folder / f"{self.name}-{len(self._processes)}.{end}" for end in ("ready", "log"))
+        own = {"UNPOISON_NAME": self.name, "UNPOISON_S3": self.s3, "UNPOISON_READY_FILE": str(ready)}
         with log.open("wb") as output:
             command = [sys.executable, "-m", "unpoison", "serve", service]
             process = Popen(command, env=os.environ | own, stdout=output, stderr=STDOUT)
@@ -57,8 +61,28 @@ class Deployment(ExitStack):
             if name == service:
                 _end(process)
 
+    def peak_megabytes(self, service: str) -> float:
+        """Linux's high-water mark of resident memory."""
+        (process,) = (process for name, process in self._processes if name == service)
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) / 1000
+
+    def wait_for_detector(self) -> None:
+        """Until its group has committed the log's end, bar the barriers there."""
+        admin = AdminClient({"bootstrap.servers": os.environ["UNPOISON_KAFKA"]})
+        ends, done, moved = self.store.log.ends("actions"), 0, time.monotonic()
+        while done < sum(ends) - 4 * len(ends):
+            time.sleep(0.5)
+            (asked,) = admin.list_consumer_group_offsets(
+                [ConsumerGroupTopicPartitions(f"{self.name}.detector")]
+            ).values()
+            if (now := sum(max(shard.offset, 0) for shard in asked.result().topic_partitions)) > done:
+                done, moved = now, time.monotonic()
+            elif time.monotonic() - moved > _READY_SECONDS:
+                raise Unavailable(f"the detector stands at {done:,} of {sum(ends):,} records.")
+
     def connect(self) -> None:
-        self.swarm = self.enter_context(open_swarm(load_settings(name=self._name, s3=self._s3)))
+        self.swarm = self.enter_context(open_swarm(load_settings(name=self.name, s3=self.s3)))
         self.store = self.swarm._store
 
 

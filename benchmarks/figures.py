@@ -56,16 +56,17 @@ class Figure:
 
 
 def _summary(samples: Sequence[float], unit: str) -> str:
-    spread = f"{min(samples):.3g} to {max(samples):.3g}" if len(samples) > 1 else "once"
-    return f"{median(samples):.3g} {unit} ({spread})"
+    low, middle, high = (f"{float(f'{value:.3g}'):,.10g}" for value in (min(samples), median(samples), max(samples)))
+    spread = f"{low} to {high}" if len(samples) > 1 else "once"
+    return f"{middle} {unit} ({spread})"
 
 
 def show(figures: Sequence[Figure], caption: str) -> None:
     table = Table("Measure", "Median (range)", "Against", "Ratio", "Target", caption=caption)
     for figure in figures:
         sides = (_summary(samples, figure.unit) for samples in (figure.measured, figure.baseline))
-        table.add_row(figure.name, *sides, f"{figure.ratio:.2f}", figure.verdict)
+        table.add_row(figure.name, *sides, f"{figure.ratio:.3g}", figure.verdict)
     console = Console(markup=False)
     if not console.is_terminal:
-        console.width = 160
+        console.width = 200
     console.print(table)

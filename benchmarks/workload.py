@@ -39,14 +39,16 @@ def fold(state: State, actions: Iterable[Fields], sign: int = 1) -> None:
 class Workload:
     """Each action follows the last of its thread, reads a key, sets one of 100, and increments its partition's counter.
 
-    `busy_share` of them go to one busy partition, and the rest evenly to `partitions` others.
+    `busy_share` of them go to one busy partition, and the rest evenly to `partitions` others, by chance or `in_turn`.
     """
 
-    def __init__(self, store: Store, *, partitions: int = 1000, busy_share: float = 0.05) -> None:
+    def __init__(
+        self, store: Store, *, partitions: int = 1000, busy_share: float = 0.05, in_turn: bool = False
+    ) -> None:
         self.count = 0
         self.bytes = 0
         self.expected: State = defaultdict(dict)
-        self._store, self._busy_share = store, busy_share
+        self._store, self._busy_share, self._in_turn = store, busy_share, in_turn
         self._partitions = [f"customer/{number}" for number in range(partitions)]
         self._random = random.Random(0)
         self._prose = " ".join(self._random.choices(_WORDS, k=20_000))
@@ -88,9 +90,12 @@ class Workload:
         chance, number = self._random, self._steps
         self._steps += 1
         turn, seat = divmod(number, _OPEN_THREADS)
+        partition = (
+            self._partitions[number % len(self._partitions)] if self._in_turn else chance.choice(self._partitions)
+        )
         action: Fields = {
             "id": f"a{number}",
-            "partition": BUSY_PARTITION if chance.random() < self._busy_share else chance.choice(self._partitions),
+            "partition": BUSY_PARTITION if chance.random() < self._busy_share else partition,
             "thread": f"run-{turn // _THREAD_STEPS}-{seat}",
             "kind": "tool_result",
             "name": "quote",

@@ -39,19 +39,17 @@ def measure(bench: Bench) -> Iterator[Figure]:
     many = 10 * few
     with ExitStack() as stack:
         short, long = (_load(stack.enter_context(bench.deploy()), actions) for actions in (few, many))
-        rollbacks = {}
         for case in _CASES:
             say(f"Rolling back: {case}")
             base, grown = interleave(short[case].recover, long[case].recover)
-            rollbacks[case] = [report.seconds for report in grown]
             sizes = f"{case}: {many:,} against {few:,}"
-            yield Figure(f"Rollback, {sizes}", rollbacks[case], [report.seconds for report in base], at_most=1.5)
+            yield Figure(
+                f"Rollback, {sizes}",
+                [report.seconds for report in grown],
+                [report.seconds for report in base],
+                at_most=1.5,
+            )
             pauses = ([report.pause_seconds for report in side] for side in (grown, base))
             yield Figure(f"Pause, {sizes}", next(pauses), next(pauses), at_most=1.5)
-        say("Replaying")
-        replay = long["shared counter"].recover("replay")
-        yield Figure(
-            f"Replay against rollback, shared counter: {many:,}", [replay.seconds], rollbacks["shared counter"]
-        )
         for actions, incidents in ((few, short), (many, long)):
             bench.profile(f"preparing the rollback among {actions:,}", incidents["shared counter"].prepare)
