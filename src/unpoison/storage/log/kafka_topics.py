@@ -112,15 +112,21 @@ class Topics:
         if since_ms is not None:
             spec = OffsetSpec.for_timestamp(since_ms)
         wanted = [TopicPartition(self.name(topic), shard) for shard in range(shards)]
-        with reaching(self._servers):
+
+        def ask() -> Cut:
             found = self._admin.list_offsets(
                 dict.fromkeys(wanted, spec),
                 isolation_level=IsolationLevel.READ_COMMITTED,
                 request_timeout=REQUEST_SECONDS,
             )
+            return tuple(found[shard].result().offset for shard in wanted)
+
+        with reaching(self._servers):
             try:
-                return tuple(found[shard].result().offset for shard in wanted)
+                return ask()
             except KafkaException:
                 # After a broker's restart, the client keeps a stale leader epoch until it fetches metadata again.
-                self._admin.list_topics(self.name(topic), timeout=REQUEST_SECONDS)
-                raise
+                listed = self._admin.list_topics(self.name(topic), timeout=REQUEST_SECONDS).topics.get(self.name(topic))
+                if listed and listed.error and listed.error.code() == KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise KafkaException(listed.error) from None  # Asked for offsets, it says only "no leaders".
+                return ask()
