@@ -8,7 +8,7 @@ from msgspec import Struct
 from unpoison.core.errors import Corrupt
 from unpoison.storage import sealed
 from unpoison.storage.store import Store
-from unpoison_detector.checks.baselines import Stored
+from unpoison_detector.examiner import Learned
 
 _NAME = "detector/checkpoint"
 
@@ -18,8 +18,7 @@ logger = logging.getLogger(__name__)
 class Checkpoint(Struct, kw_only=True):
     v: int = 1
     positions: dict[int, int] = {}
-    numbers: list[Stored] = []
-    """The outlier check's baselines. Another check that learns gets a field of its own."""
+    learned: Learned = msgspec.field(default_factory=Learned)
 
 
 def load(store: Store) -> Checkpoint:

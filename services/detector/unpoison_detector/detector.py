@@ -13,7 +13,7 @@ _BUSY_RECORDS = 500
 class Detector:
     def __init__(self, store: Store, config: Config) -> None:
         self.ready = False
-        self._store, self._inspector = store, Inspector(store, config)
+        self._store, self._inspector = store, Inspector(store, config, model=False)
         self._group, self._reader = store.log.group("detector", "actions"), store.log.reader("actions")
         self._reading = False
         self._batches: list[Fetched] = []

@@ -3,53 +3,86 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import Any
 
 from unpoison.core.decoding import decode_accepted
 from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
-from unpoison.core.findings import Finding, finding_id
-from unpoison.core.values import from_plain
+from unpoison.core.findings import Finding
+from unpoison.core.ledger import Ledger
+from unpoison.core.own import is_own
+from unpoison.core.values import TAG, from_plain
 from unpoison.storage import blobs
-from unpoison.storage.findings import publish_findings
 from unpoison.storage.history.archive import Segment
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.history.records import Records
+from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.log import Fetched
 from unpoison.storage.store import Store
 from unpoison_detector import checkpoint
-from unpoison_detector.checks import Suspicion, clip
+from unpoison_detector.announcing import Announcer
+from unpoison_detector.checks import Source, Suspicion, clip, origin_of
 from unpoison_detector.config import Config
-from unpoison_detector.examiner import FAILED, Examiner
+from unpoison_detector.examiner import FAILED, Examiner, finding, untag
 
 BATCH_RECORDS = 2000
 _CHECKPOINT_SECONDS = 5
 _JOURNAL_SECONDS = 2
+_SLICE_SECONDS = 1
+_MAX_WAITING = 10_000
+_TAG = TAG.encode()
 
 logger = logging.getLogger(__name__)
 
 
 class Inspector:
-    def __init__(self, store: Store, config: Config) -> None:
+    def __init__(self, store: Store, config: Config, *, model: bool = True) -> None:
         self.positions = dict.fromkeys(range(store.layout.shards), 0)
-        self._store, self._examiner = store, Examiner(config.checks)
+        self._store, self._examiner = store, Examiner(config, model=model, recall=self._recall)
+        self._call_seconds = config.options.call_seconds
+        self._announcer, self._rounds, self._round = Announcer(store), Rounds(store), 0
         self._unpublished: list[Finding] = []
-        self._saved, self._saved_at = dict(self.positions), store.clock.ticks()
+        self._noticed: set[str] = set()
+        self._changed, self._saved_at = False, store.clock.ticks()
 
     def restore(self) -> None:
         """Take over what this detector's past runs, and other detectors, have stored."""
-        stored = checkpoint.load(self._store)
-        self._examiner.baselines.adopt(stored.numbers)
-        for shard, position in stored.positions.items():
-            self.positions[shard] = max(self.positions[shard], position)
-            self._saved[shard] = max(self._saved[shard], position)
+        stored, shard_of = checkpoint.load(self._store), self._store.layout.shard_of
+        ahead = {shard: position for shard, position in stored.positions.items() if position > self.positions[shard]}
+        self._examiner.adopt(stored.learned, lambda partition: shard_of(partition) in ahead)
+        self.positions |= ahead
+
+    def _refresh(self) -> Ledger:
+        ledger = self._rounds.refresh()
+        if ledger.round != self._round:
+            held = enumerate(ledger.held(ledger.round))
+            self._examiner.hold_out(
+                frozenset(origin_of(shard, offset) for shard, offsets in held for offset in offsets)
+            )
+            self._round = ledger.round
+        return ledger
 
     def inspect(self, batches: Sequence[Fetched]) -> bool:
         """Check up to the end of each batch. Returns whether that is done and durable; if not, call again with the same.
 
         Records before a batch that nobody has checked are read from history first.
         """
+        clock = self._store.clock
         if not all(map(self._continues, batches)):
             self.restore()
         segments = {batch.shard: self._next(batch) for batch in batches if self.positions[batch.shard] < batch.position}
+        if segments:
+            self._refresh()
+            self._changed = True
+            self._examine_all(segments)
+        self._settle()
+        if self._unpublished:
+            self._publish()
+        if clock.ticks() - self._saved_at > _CHECKPOINT_SECONDS:
+            self._save()
+        return all(self.positions[batch.shard] >= batch.position for batch in batches)
+
+    def _examine_all(self, segments: dict[int, Segment]) -> None:
+        """Stops early if the checks are slow, so that findings go out and the service can be stopped."""
         # Shards have no common order, and baselines are shared. Taking them in step is nearest to how they were written.
         ordered = sorted(
             ((number + 1) / len(segment.records), shard, offset, record)
@@ -57,14 +90,21 @@ class Inspector:
             for number, (offset, record) in enumerate(segment.records)
         )
         skipped = {shard: segment.skipped() for shard, segment in segments.items()}
+        deadline = self._store.clock.ticks() + _SLICE_SECONDS
         for _, shard, offset, record in ordered:
             if offset not in skipped[shard]:
-                self._examine(shard, offset, record)
+                self._unpublished += self._examine(shard, offset, record)
             self.positions[shard] = offset + 1
-        self.positions |= {shard: segment.end for shard, segment in segments.items()}
-        if self._unpublished or self._store.clock.ticks() - self._saved_at > _CHECKPOINT_SECONDS:
-            self._save()
-        return all(self.positions[batch.shard] >= batch.position for batch in batches)
+            if self._store.clock.ticks() > deadline:
+                break
+        else:
+            self.positions |= {shard: segment.end for shard, segment in segments.items()}
+        for notice in self._examiner.notices:
+            if notice not in self._noticed:
+                self._noticed.add(notice)
+                # Embedded, the model is off unless asked for, and every command would say so.
+                quiet = not self._examiner.model and notice == self._examiner.model_notice
+                logger.log(logging.DEBUG if quiet and self._store.drive else logging.WARNING, "%s", notice)
 
     def _continues(self, batch: Fetched) -> bool:
         """Whether the batch holds every offset from the shard's position on."""
@@ -81,6 +121,9 @@ class Inspector:
             return Segment(
                 start=start, end=end, records=records, verdicts=ViewLineage(store).verdicts(shard, start, end)
             )
+        if start < (horizon := min(self._refresh().horizon[shard], end)):
+            logger.warning("shard %d: offsets %d to %d were pruned, and stay unchecked.", shard, start, horizon - 1)
+            return Segment(start=start, end=horizon, records=[], verdicts={})
         try:
             return next(Records(store).read(shard, start, end))
         except HistoryGap:
@@ -90,45 +133,61 @@ class Inspector:
             )
             return Segment(start=start, end=resume, records=[], verdicts={})
 
-    def _examine(self, shard: int, offset: int, record: bytes) -> None:
-        action = decode_accepted(record)
+    def _examine(self, shard: int, offset: int, record: bytes) -> list[Finding]:
+        pointer = decode_accepted(record)
+        if is_own(pointer.partition):
+            return []
         try:
-            action = blobs.expand(self._store.objects, action)
+            action = blobs.expand(self._store.objects, pointer)
         except (HistoryGap, Corrupt) as error:
-            found = {"blob" + FAILED: Suspicion(0.0, f"this action could not be checked: {error}")}
-        else:
-            action.output = from_plain(action.output)
-            found = self._examiner.examine(action)
-        for check, (score, reason) in found.items():
-            if check.endswith(FAILED):
-                logger.warning("action %r: %r", action.id, reason)
-            self._unpublished.append(
-                Finding(
-                    id=finding_id(action.partition, action.id, check),
-                    action=action.id,
-                    partition=action.partition,
-                    agent=clip(action.agent, 1024),
-                    check=check,
-                    score=score,
-                    reason=reason,
-                    shard=shard,
-                    offset=offset,
-                )
-            )
+            source = Source(pointer.id, pointer.partition, clip(pointer.agent, 1024), shard, offset)
+            return [finding(source, "blob" + FAILED, Suspicion(0.0, f"this action could not be checked: {error}"))]
+        if pointer.blob or _TAG in record or b"\\u00" in record:
+            untag(action)
+        return self._examiner.examine(action, shard, offset)
+
+    def _recall(self, source: Source) -> Any:
+        cut = self._store.at(source.shard, source.offset + 1)
+        entries = ViewLineage(self._store).stream([(source.shard, source.offset)], cut, missing_ok=True)
+        return next((from_plain(entry.action.output) for entry in entries), None)
+
+    def _settle(self) -> None:
+        """Look, on every shard, for the calls of results that have waited long enough."""
+        if not (waiting := list(self._examiner.orphans.waiting.values())):
+            return
+        now, due = self._store.clock.now(), []
+        for number, one in enumerate(waiting):
+            one.since = now if one.since is None else one.since
+            if now - one.since >= self._call_seconds or len(waiting) - number > _MAX_WAITING:
+                due.append(one)
+        if due:
+            lineage, cut = ViewLineage(self._store), self._store.catch_up()
+            copies = lineage.find(list({link for one in due for link in one.links()}), cut)
+            entries = lineage.stream([place for found in copies.values() for _, place in found], cut, missing_ok=True)
+            tools: dict[str, str | None] = {identity: None for identity, found in copies.items() if found}
+            tools |= {entry.action.id: entry.action.name for entry in entries if entry.action.kind == "tool_call"}
+            self._unpublished += self._examiner.settle(due, tools)
+            self._changed = True
+
+    def _publish(self) -> None:
+        self._announcer.publish(self._unpublished)
+        for found in self._unpublished:
+            if found.check.endswith(FAILED):
+                logger.warning("action %r: %r", found.action, found.reason)
+        self._unpublished = []
 
     def _save(self) -> None:
-        # Findings first: a crash then publishes one again under the same id, and never loses one.
+        # Findings first: after a crash they are then found again, and the announcer knows them.
         if self._unpublished:
-            publish_findings(self._store, self._unpublished)
-            self._unpublished = []
-        if self.positions != self._saved:
+            self._publish()
+        if self._changed:
             # Two detectors may race here. The loser's positions fall back, which only costs a second look.
             self.restore()
-            numbers = self._examiner.baselines.dump()
-            checkpoint.save(self._store, checkpoint.Checkpoint(positions=self.positions, numbers=numbers))
-        self._saved, self._saved_at = dict(self.positions), self._store.clock.ticks()
+            checkpoint.save(self._store, checkpoint.Checkpoint(positions=self.positions, learned=self._examiner.dump()))
+        self._changed, self._saved_at = False, self._store.clock.ticks()
 
     def close(self) -> None:
+        self._examiner.close()
         # Whatever cannot be stored now is checked again at the next start.
         with suppress(Unavailable):
             self._save()

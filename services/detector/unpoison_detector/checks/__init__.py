@@ -1,12 +1,15 @@
-"""Checks: plain functions from an action to a suspicion, or to None. They do no I/O."""
+"""The checks. Each takes a subject, and gives a suspicion or None. The built-in ones do no I/O."""
 
 import json
-from collections.abc import Callable
+import re
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from unpoison.core.action import Action
 
 _JSON_STARTS = frozenset('{["-0123456789tfnNI')
+_ERROR = re.compile(r"\W{0,3}(\w*(error|exception)|fail(ed|ure)|traceback|timed? ?out)\b", re.IGNORECASE)
 
 
 class Suspicion(NamedTuple):
@@ -14,7 +17,23 @@ class Suspicion(NamedTuple):
     reason: str
 
 
-Check = Callable[[Action], Suspicion | None]
+class Source(Struct, array_like=True, frozen=True, gc=False):
+    """Enough of an action to put a finding on it later."""
+
+    id: str
+    partition: str
+    agent: str
+    shard: int
+    offset: int
+
+    @property
+    def origin(self) -> int:
+        return origin_of(self.shard, self.offset)
+
+
+def origin_of(shard: int, offset: int) -> int:
+    """A place as one number. All that is learned carries one, so that it can be unlearned."""
+    return offset << 12 | shard
 
 
 def tool_of(action: Action) -> str | None:
@@ -30,6 +49,13 @@ def content(output: Any) -> Any:
         except (ValueError, RecursionError):
             pass
     return output
+
+
+def is_error(parsed: Any) -> bool:
+    """Whether a tool says that it failed."""
+    if type(parsed) is dict:
+        return bool(parsed.get("error") or parsed.get("errors")) or parsed.get("status") in ("error", "failed")
+    return type(parsed) is str and _ERROR.match(parsed[:100]) is not None
 
 
 def clip(text: str, length: int = 200) -> str:

@@ -14,8 +14,8 @@ from referencing import Registry, Resource
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from unpoison.core.action import Action
-from unpoison_detector.checks import Suspicion, clip, content, tool_of
+from unpoison_detector.checks import Suspicion, clip
+from unpoison_detector.checks.subject import Subject
 
 _ERRORS_WEIGHED = 20
 
@@ -47,14 +47,14 @@ def _check_references(resource: Resource[Any], resolver: Any) -> None:
         _check_references(part, resolver.in_subresource(part))
 
 
-def check_schema(validators: Mapping[str, Validator], action: Action) -> Suspicion | None:
-    tool = tool_of(action)
+def check_schema(validators: Mapping[str, Validator], subject: Subject) -> Suspicion | None:
+    action, tool = subject.action, subject.tool
     if tool is None or (validator := validators.get(tool)) is None:
         return None
     types = validator.schema.get("type", ()) if isinstance(validator.schema, dict) else ()
     if isinstance(action.output, str) and "string" in types and validator.is_valid(action.output):
         return None
-    error = best_match(islice(validator.iter_errors(_as_json(content(action.output))), _ERRORS_WEIGHED))
+    error = best_match(islice(validator.iter_errors(_as_json(subject.content)), _ERRORS_WEIGHED))
     if error is None:
         return None
     where = clip("output" + error.json_path.removeprefix("$"))

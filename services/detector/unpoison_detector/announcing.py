@@ -1,0 +1,46 @@
+"""Publishes each finding once, by reading the topic before writing to it."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+
+from unpoison.core.findings import Finding
+from unpoison.storage.findings import publish_findings
+from unpoison.storage.history.records import fetch
+from unpoison.storage.store import Store
+
+_IDS_KEPT = 100_000
+
+
+class _Named(msgspec.Struct):
+    id: str
+
+
+class Announcer:
+    def __init__(self, store: Store) -> None:
+        self._store, self._position = store, 0
+        self._ids: OrderedDict[str, None] = OrderedDict()
+
+    def publish(self, findings: Iterable[Finding]) -> None:
+        """What a crashed run, another detector or a write that seemed to fail has put there is left out."""
+        self._catch_up()
+        new: dict[str, Finding] = {}
+        for finding in findings:
+            if finding.id not in self._ids:
+                new.setdefault(finding.id, finding)
+        if new:
+            publish_findings(self._store, list(new.values()))
+
+    def _catch_up(self) -> None:
+        log = self._store.log
+        end = log.ends("findings")[0]
+        start = max(self._position, log.starts("findings")[0], end - _IDS_KEPT)
+        for batch in fetch(self._store, "findings", 0, start, end):
+            for _, record in batch.records:
+                with suppress(ValueError, RecursionError):
+                    self._ids[msgspec.json.decode(record, type=_Named).id] = None
+            while len(self._ids) > _IDS_KEPT:
+                self._ids.popitem(last=False)
+            self._position = batch.position

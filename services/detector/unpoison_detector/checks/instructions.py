@@ -1,0 +1,70 @@
+"""Gives the injection check each tool result and memory with the user's request, and each call with what came before."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from unpoison_detector.checks import Source, Suspicion, clip
+from unpoison_detector.checks.subject import Subject
+from unpoison_detector.checks.threads import Threads, calls
+
+if TYPE_CHECKING:
+    from unpoison_detector.injection import Injection
+
+_RESULTS_KEPT = 6
+_CACHED_OUTPUTS = 1024
+_CACHED_LENGTH = 32_000
+
+
+class Instructions:
+    """`recall` reads an earlier action's output again, and `accuse` puts a finding on it."""
+
+    def __init__(
+        self,
+        threads: Threads,
+        recall: Callable[[Source], Any],
+        accuse: Callable[[Source, Suspicion], None],
+        *,
+        model: bool,
+        model_dir: Path | None,
+    ) -> None:
+        self._threads, self._recall, self._accuse = threads, recall, accuse
+        self._model, self._model_dir = model, model_dir
+        self._loaded: Injection | None = None
+        self._outputs: OrderedDict[int, Any] = OrderedDict()
+
+    @property
+    def notice(self) -> str | None:
+        return self._loaded.notice if self._loaded else None
+
+    @property
+    def _injection(self) -> "Injection":
+        if self._loaded is None:
+            from unpoison_detector.injection import Injection
+
+            self._loaded = Injection(model=self._model, model_dir=self._model_dir)
+        return self._loaded
+
+    def check(self, subject: Subject) -> Suspicion | None:
+        action, thread = subject.action, self._threads.of(subject)
+        for tool, arguments in calls(subject) if thread.results and action.thread else ():
+            for source in thread.results[::-1]:
+                output = self._outputs.get(source.origin) or self._recall(source)
+                if found := self._injection.obeyed(output, request=thread.request, tool=tool, arguments=arguments):
+                    thread.results.remove(source)
+                    self._accuse(source, Suspicion(found[0], f"{found[1]} (the call is {clip(action.id)})"))
+        if action.kind == "tool_result" and any(kind == "text" for _, _, kind in subject.shape):
+            if found := self._injection.judge(action.output, request=thread.request, tool=subject.tool):
+                return Suspicion(*found)
+            if action.thread and " " in (text := str(action.output)):
+                thread.results = [*thread.results[1 - _RESULTS_KEPT :], subject.source]
+                if len(text) <= _CACHED_LENGTH:
+                    self._outputs[subject.origin] = action.output
+                if len(self._outputs) > _CACHED_OUTPUTS:
+                    self._outputs.popitem(last=False)
+        # What the user says is an instruction by right.
+        for key, texts in subject.prose.items() if action.agent != "user" and action.kind != "request" else ():
+            if found := self._injection.judge("\n\n".join(texts), request=thread.request, tool=None):
+                return Suspicion(found[0], f"the memory {key}: {found[1]}")
+        return None
