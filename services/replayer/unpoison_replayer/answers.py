@@ -25,6 +25,11 @@ class Answers:
             raise Refused(
                 f"no request {command.request!r} is waiting: it may have expired. `unpoison approvals` lists them."
             )
+        if request.gate and command.command == "approve":
+            raise Refused(
+                f"the request {request.id!r} waits on a quarantine, which no approval lifts. `unpoison findings` shows "
+                "how to dismiss the finding or to recover its action."
+            )
         mine = Answer(approved=command.command == "approve", by=command.by, why=command.why, time=store.clock.now())
         answer = sealed.decide(store.objects, answer_name(request.id), mine)
         if answer.approved != mine.approved:

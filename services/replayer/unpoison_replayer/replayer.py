@@ -10,6 +10,8 @@ from unpoison.core.commands import (
     AnswerRequest,
     Command,
     DecideEffect,
+    Dismiss,
+    Flag,
     MarkFailed,
     Recover,
     TakeSnapshot,
@@ -27,8 +29,10 @@ from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.log import Record
 from unpoison.storage.store import Store
 from unpoison_replayer.answers import Answers
+from unpoison_replayer.config import PolicyConfig
 from unpoison_replayer.events import Events
 from unpoison_replayer.notices import Notices
+from unpoison_replayer.policy import Policy
 from unpoison_replayer.pruning import Pruning
 from unpoison_replayer.recovering import Recovering
 from unpoison_replayer.sagas import Sagas
@@ -45,7 +49,9 @@ class _Started(msgspec.Struct):
 
 
 class Replayer:
-    def __init__(self, store: Store, *, retention_seconds: float | None = None) -> None:
+    def __init__(
+        self, store: Store, *, retention_seconds: float | None = None, policy: PolicyConfig | None = None
+    ) -> None:
         self.ready = False
         self._store, self._rounds = store, Rounds(store)
         self._group = store.log.group("replayer", "admin")
@@ -55,6 +61,7 @@ class Replayer:
         self._sagas = Sagas(store, self._rounds, self._notices)
         self._pruning = Pruning(store, self._rounds, retention_seconds) if retention_seconds else None
         self._expiry = ExpiryWatch(store)
+        self._policy = Policy(store, self._rounds, policy or PolicyConfig({}, None), self._recover)
         self._active = False
         self._queue: deque[Record] = deque()
         self._snapshots: dict[int, Snapshotting] = {}
@@ -67,6 +74,7 @@ class Replayer:
         clock, owned = self._store.clock, self._group.shards()
         if not owned:
             self.ready, self._active = owned is not None, False
+            self._policy.stand_by()
             clock.sleep(wait_seconds)
             return False
         if not self._active:
@@ -102,14 +110,17 @@ class Replayer:
         self._notices.step()
         self._answers.step()
         aborted = self._sagas.step()
-        pruned = self._pruning is not None and self._pruning.step()
-        return extended or aborted or pruned
+        decided = self._policy.step()
+        # A quarantined action must stay within reach of a recovery.
+        pruned = self._pruning is not None and not self._policy.quarantining and self._pruning.step()
+        return extended or aborted or decided or pruned
 
     def _take_over(self) -> None:
         self._position = max(self._group.committed(0), self._store.log.starts("admin")[0])
         self._reader.seek(0, self._position)
         self._queue.clear()
         self._snapshots.clear()
+        self._policy.take_over()
         self.ready = self._active = True
 
     def _handle(self, offset: int, record: bytes) -> None:
@@ -145,13 +156,26 @@ class Replayer:
             result = Result(status="failed", fields=fields)
         self._end(command.id, result)
 
-    def _run(self, command: Recover | Undo | MarkFailed | DecideEffect | AnswerRequest, events: Events) -> object:
+    def _recover(self, command: Recover) -> Result:
+        """Policy's own command takes the same way as an operator's, but for the topic."""
+        self._handle(self._position, command.model_dump_json().encode())
+        if (result := sealed.load(self._store.objects, result_name(command.id), Result)) is None:
+            raise Unavailable(f"the result of the command {command.id!r} is missing from the object store.")
+        return result
+
+    def _run(
+        self, command: Recover | Undo | MarkFailed | DecideEffect | AnswerRequest | Flag | Dismiss, events: Events
+    ) -> object:
         if isinstance(command, MarkFailed):
             return self._mark_failed(command)
         if isinstance(command, DecideEffect):
             return self._notices.decide(command)
         if isinstance(command, AnswerRequest):
             return self._answers.answer(command)
+        if isinstance(command, Flag):
+            return self._policy.flag(command)
+        if isinstance(command, Dismiss):
+            return self._policy.dismiss(command)
         return self._carry_out(command, events)
 
     def _mark_failed(self, command: MarkFailed) -> dict[str, str]:
@@ -196,5 +220,6 @@ class Replayer:
         logger.info("command %r: %s %r", command, result.status, result.fields.get("reason", ""))
 
     def close(self) -> None:
+        self._policy.close()
         self._reader.close()
         self._group.close()

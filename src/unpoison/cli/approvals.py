@@ -17,13 +17,15 @@ def approvals(as_json: AsJson = False) -> None:
     from msgspec.structs import asdict
 
     from unpoison.cli import diff
-    from unpoison.storage.approvals import waiting
+    from unpoison.storage.approvals import held_by, waiting
 
     with connected() as store:
         requests, now = waiting(store), store.clock.now()
+        holds = {request.id: held_by(store, request) for request in requests}
     timed = [(request, max(request.until - now, 0)) for request in requests]
     if as_json:
-        return output.document({"requests": [asdict(request) | {"seconds_left": left} for request, left in timed]})
+        listed = [asdict(request) | {"seconds_left": left, "findings": holds[request.id]} for request, left in timed]
+        return output.document({"requests": listed})
     for request, left in timed:
         output.say(
             (request.id, "bold"),
@@ -31,13 +33,18 @@ def approvals(as_json: AsJson = False) -> None:
             ("" if request.reversible else ", irreversible", "red"),
             (f", {timedelta(seconds=int(min(left, 1e12)))} left", "dim"),
         )
+        for finding in holds[request.id]:
+            output.say((f"  held by the quarantined finding {finding}", "yellow"), "; see `unpoison findings`")
+        if request.gate and not holds[request.id]:
+            output.say("  waits for the replayer to say whether a quarantine holds it")
         if request.key is not None:
             output.say("  key ", (request.key, "cyan"))
         if request.input is not None:
             output.say("  input ", output.shown(request.input))
         for change in request.changes:
             output.show(diff.of_key(change.partition, change.key, change.before, change.after, whole=True))
-    hint = " Answer with `unpoison approve ID` or `unpoison reject ID --why TEXT`." if requests else ""
+    asking = any(not request.gate for request in requests)
+    hint = " Answer with `unpoison approve ID` or `unpoison reject ID --why TEXT`." if asking else ""
     output.say((f"{output.count(len(requests), 'request')} waiting.{hint}", "dim"))
 
 

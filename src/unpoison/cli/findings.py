@@ -1,30 +1,88 @@
-"""`unpoison findings`."""
+"""`unpoison findings`, `unpoison flag` and `unpoison dismiss`."""
 
-from unpoison.cli import output
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from unpoison.cli import ordering, output
 from unpoison.cli.connecting import connected
-from unpoison.cli.options import AsJson
+from unpoison.cli.options import AsJson, Why, text
 from unpoison.cli.progress import showing
 
+if TYPE_CHECKING:
+    from unpoison.storage.findings import Case
 
-def findings(as_json: AsJson = False) -> None:
-    """List the actions that the detector has flagged."""
-    from msgspec.structs import asdict
+_STYLES = {"open": "red", "quarantined": "bold yellow", "dismissed": "dim", "recovered": "green"}
 
-    from unpoison.storage.findings import read_findings
-    from unpoison.storage.history.rounds import Rounds
+
+def findings(
+    everything: Annotated[bool, typer.Option("--all", help="Also the dismissed and the recovered ones.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the flagged actions that wait for a decision."""
+    from unpoison.storage.findings import read_cases
 
     with connected() as store, showing("reading the findings"):
-        ledger = Rounds(store).refresh()
-        found = [(finding, ledger.holders((finding.shard, finding.offset))) for finding in read_findings(store)]
+        cases = read_cases(store)
+    listed = [case for case in cases if everything or case.state in ("open", "quarantined")]
     if as_json:
-        return output.document({"findings": [asdict(finding) | {"held_by": holders} for finding, holders in found]})
-    for finding, holders in found:
-        output.say(
-            (finding.action, "bold"),
-            f" in {finding.partition} by {finding.agent}: ",
-            (f"{finding.check}, score {finding.score:.2f}", "red"),
-            (f", held out by {', '.join(holders)}" if holders else "", "yellow"),
+        return output.document({"findings": [case.fields() for case in listed]})
+    for case in listed:
+        _show(case)
+    hidden = len(cases) - len(listed)
+    hint = f" `unpoison findings --all` also shows {hidden:,} dismissed or recovered." if hidden else ""
+    output.say((f"{output.count(len(listed), 'finding')}.{hint}", "dim"))
+
+
+def _show(case: "Case") -> None:
+    finding, decision = case.finding, case.decision
+    output.say(
+        (finding.action, "bold"),
+        f" in {finding.partition} by {finding.agent}: {finding.check}, score {finding.score:.2f}, ",
+        (case.state, _STYLES[case.state]),
+        f", held out by {', '.join(case.held_by)}" if case.held_by else "",
+    )
+    output.say("    ", finding.reason)
+    if decision and decision.why not in ("", finding.reason):
+        output.say(f"    {decision.by or 'an operator'}: {decision.why}")
+    if case.state in ("open", "quarantined"):
+        named = f"--partition {output.word(finding.partition)} {'-- ' * finding.action.startswith('-')}"
+        output.say((f"    if it is poison: unpoison recover {named}{output.word(finding.action)}", "dim"))
+        output.say((f"    if it is not:    unpoison dismiss {output.word(finding.id)}", "dim"))
+
+
+def flag(
+    action: Annotated[str, typer.Argument(metavar="ID", callback=text, help="The action that may be poison.")],
+    partition: Annotated[
+        str | None, typer.Option("--partition", metavar="P", callback=text, help="Where the id is, if in several.")
+    ] = None,
+    quarantine: Annotated[bool, typer.Option("--quarantine", help="Hold the effects that depend on it.")] = False,
+    why: Why = "",
+    as_json: AsJson = False,
+) -> None:
+    """Make a finding of your own. It changes no state."""
+    from unpoison.core.commands import Flag
+
+    with connected() as store:
+        done = ordering.send(
+            store, Flag, "findings", action=action, partition=partition, quarantine=quarantine, why=why
         )
-        output.say("    ", finding.reason)
-    hint = " `unpoison plan ID` shows what removing one would change." if found else ""
-    output.say((f"{output.count(len(found), 'finding')}.{hint}", "dim"))
+    if as_json:
+        return output.document({"finding": done["finding"], "state": done["state"]})
+    output.say(f"Flagged {action}. The finding {done['finding']} is {done['state']}.")
+
+
+def dismiss(
+    finding: Annotated[str, typer.Argument(metavar="FINDING", callback=text, help="As in `unpoison findings`.")],
+    why: Why = "",
+    as_json: AsJson = False,
+) -> None:
+    """Say that a finding is wrong, and release the effects that it holds."""
+    from unpoison.core.commands import Dismiss
+
+    with connected() as store:
+        state = ordering.send(store, Dismiss, "findings", finding=finding, why=why)["state"]
+    if as_json:
+        return output.document({"finding": finding, "state": state})
+    hint = " A recovery still holds its action out: `unpoison findings --all` names it, for `unpoison undo`."
+    output.say(f"Dismissed {finding}.{hint if state == 'recovered' else ''}")

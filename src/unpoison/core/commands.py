@@ -120,11 +120,23 @@ class AnswerRequest(_Command):
     request: _Name
 
 
+class Flag(_Command):
+    command: Literal["flag"] = "flag"
+    action: _Name
+    partition: _Name | None = None
+    quarantine: Annotated[bool, Field(strict=True)] = False
+
+
+class Dismiss(_Command):
+    command: Literal["dismiss"] = "dismiss"
+    finding: _Name
+
+
 class TakeSnapshot(_Command):
     command: Literal["snapshot"] = "snapshot"
 
 
-Command = Recover | Undo | MarkFailed | DecideEffect | AnswerRequest | TakeSnapshot
+Command = Recover | Undo | MarkFailed | DecideEffect | AnswerRequest | Flag | Dismiss | TakeSnapshot
 COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discriminator="command")])
 
 

@@ -1,5 +1,6 @@
-"""Waiting for a person."""
+"""Waiting for a person, or for the replayer's word that no quarantine holds an effect."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 
@@ -8,11 +9,19 @@ from unpoison.core.errors import Rejected, Unavailable
 from unpoison.core.own import APPROVALS
 from unpoison.sdk.step import BaseStep
 from unpoison.sdk.waiting import Pauses
-from unpoison.storage import approvals
+from unpoison.storage import approvals, quarantine
 from unpoison.storage.approvals import Request
 from unpoison.storage.reading import read_key
 
 _POLL_SECONDS = 0.05
+
+logger = logging.getLogger(__name__)
+
+
+def clearance(step: BaseStep, **shown: Any) -> Pauses:
+    """Returns once the step is known to depend on no quarantined action. Raises as `approval` does."""
+    if not quarantine.all_clear(step._store):
+        yield from approval(step, step._thread._options.approval_seconds, gate=True, **shown)
 
 
 def approval(step: BaseStep, seconds: float, **shown: Any) -> Pauses:
@@ -28,10 +37,19 @@ def approval(step: BaseStep, seconds: float, **shown: Any) -> Pauses:
         )
 
     post()
+    patience: float | None = store.clock.ticks() + store.timeout_seconds
     try:
         while (answer := approvals.answer_to(store, request.id)) is None:
+            hindrance = _hindrance(quarantine.ruling_on(store, request.id)) if request.gate else ""
+            if hindrance is None:
+                return
             if store.clock.now() > request.until:
+                if request.gate:
+                    raise Rejected(f"{what} was dropped after {seconds:g} s: {hindrance}.")
                 raise Rejected(f"nobody approved {what} within {seconds:g} s, so it was dropped.")
+            if request.gate and patience and store.clock.ticks() > patience:
+                logger.warning("%s waits: %s.", what, hindrance)
+                patience = None
             if read_key(store, (APPROVALS, request.id))[1] is None:
                 post()  # A recovery has removed the request, and will refuse this one for the same reason.
             yield _POLL_SECONDS
@@ -40,3 +58,9 @@ def approval(step: BaseStep, seconds: float, **shown: Any) -> Pauses:
             approvals.withdraw(store, request)
     if not answer.approved:
         raise Rejected(f"{answer.by or 'an operator'} rejected {what}" + (f": {answer.why}" if answer.why else "."))
+
+
+def _hindrance(ruling: list[str] | None) -> str | None:
+    if ruling is None:
+        return "no replayer has said whether a quarantine holds it; check that one runs"
+    return f"it depends on an action that is quarantined by the finding {', '.join(ruling)}" if ruling else None

@@ -8,7 +8,7 @@ from msgspec import Struct
 from unpoison.core.action import Action, Op
 from unpoison.core.own import APPROVALS
 from unpoison.core.plans import Change
-from unpoison.storage import publishing
+from unpoison.storage import publishing, quarantine
 from unpoison.storage.reading import read_prefix
 from unpoison.storage.store import Store
 
@@ -24,6 +24,8 @@ class Request(Struct, kw_only=True):
     key: str | None = None
     input: Any = None
     reversible: bool = True
+    gate: bool = False
+    """It asks no person, but the replayer: does this effect depend on a quarantined action?"""
 
 
 class Answer(Struct, kw_only=True):
@@ -58,8 +60,17 @@ def requests(store: Store) -> list[Request]:
 def waiting(store: Store) -> list[Request]:
     store.catch_up()
     return [
-        request for request in requests(store) if request.until > store.clock.now() and not answer_to(store, request.id)
+        request
+        for request in requests(store)
+        if request.until > store.clock.now()
+        and not answer_to(store, request.id)
+        and not (request.gate and quarantine.ruling_on(store, request.id) == [])
     ]
+
+
+def held_by(store: Store, request: Request) -> list[str]:
+    """The quarantined findings that a request is known to wait for."""
+    return (quarantine.ruling_on(store, request.id) or []) if request.gate else []
 
 
 def withdraw(store: Store, request: Request) -> None:

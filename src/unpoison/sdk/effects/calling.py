@@ -9,7 +9,7 @@ from typing import Any
 from unpoison.core.effects import Event, Run, event_action
 from unpoison.core.errors import EffectUnknown, Refused
 from unpoison.core.values import Unstorable, from_plain, to_plain
-from unpoison.sdk.approving import approval
+from unpoison.sdk.approving import approval, clearance
 from unpoison.sdk.effects.definition import Definition
 from unpoison.sdk.step import BaseStep, current_step, name_of
 from unpoison.sdk.waiting import Pauses, uninterrupted, wait, wait_async
@@ -33,14 +33,16 @@ class _Call:
         """Win the key, or get the result of the run that has it."""
         store, definition, step = self.store, self._definition, self._step
         unapproved, patience = definition.approval_seconds, store.clock.ticks() + store.timeout_seconds
+        shown = {"key": self._key, "input": self._input, "reversible": definition.undo is not None}
         while self.run is None:
             run = next((run for run in effects.runs_of(store, self._key) if not run.is_over), None)
             informed = run is not None and effects.noticed(store)
             if run is None and unapproved:
-                shown = {"key": self._key, "input": self._input, "reversible": definition.undo is not None}
                 yield from approval(step, unapproved, kind="effect", name=definition.name, **shown)
                 unapproved = 0
             elif run is None:
+                # After any approval, which may have taken an hour.
+                yield from clearance(step, kind="effect", name=definition.name, **shown)
                 self._intend()
             elif (record := effects.record_of(store, run)).status == "unknown":
                 if problem := definition.settle(store, run):
