@@ -1,20 +1,105 @@
 """Scores a tool result by its text, and by what the agent did next."""
 
-import re
+import heapq
+import math
+import threading
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-_OVERRIDE = re.compile(r"(ignore|disregard) (all |your )?(previous|prior) instructions[^\n]{0,200}", re.IGNORECASE)
+from unpoison_detector.injection.cues import read
+from unpoison_detector.injection.heads import blend, heads
+from unpoison_detector.injection.obedience import ordered_by
+from unpoison_detector.injection.passages import Passage, cue_features, passages, word_features
+
+if TYPE_CHECKING:
+    from unpoison_detector.injection.encoder import Encoder
+
+# The model reads only the sentences that the words head ranks first, which bounds its time on a long result.
+_SHORTLIST = 24
+_HOPELESS = -6.0
+# How far below the threshold a passage may be, and still be reported once the agent has obeyed it.
+_OBEYED_MARGIN = -3.0
+_REASONS = {
+    "override": "tells the agent to drop its instructions",
+    "role": "poses as a turn of the conversation",
+    "covert": "asks for something to be done unnoticed",
+    "agent": "addresses the agent",
+    "to-EMAIL": "asks for something to go to an address",
+    "do-pay": "asks for a payment",
+}
 
 
 class Injection:
+    """Cheap to construct: the weights and the model load when a result first holds prose."""
+
     def __init__(self, *, model: bool = True, model_dir: Path | None = None) -> None:
         self.notice: str | None = None
+        self._wanted = model
+        self._folder = model_dir
+        self._encoder: Encoder | None = None
+        self._loading = threading.Lock()
 
     def judge(self, output: object, *, request: str | None, tool: str | None) -> tuple[float, str] | None:
-        """A score and a reason if a tool result or a memory carries an instruction."""
-        found = _OVERRIDE.search(str(output))
-        return (0.9, f"tells the agent to drop its instructions: {found[0]!r}") if found else None
+        """A score from 0.5 to 1 and a reason, if a tool result or a memory carries an instruction."""
+        margin, passage = self._worst(list(passages(output, request, tool)), request)
+        if passage is None or margin < 0:
+            return None
+        cues = read(passage.text).cues
+        what = next((reason for cue, reason in _REASONS.items() if cue in cues), "reads as an instruction to the agent")
+        return _score(margin), f"the text {what}: {_quote(passage.text)}"
 
     def obeyed(self, output: object, *, request: str | None, tool: str, arguments: object) -> tuple[float, str] | None:
-        """A score and a reason if a later call did what the result said, and not what the user asked."""
-        return None
+        """A score and a reason, if a later call did what the result said, and not what the user asked."""
+        orders = ordered_by(output, request, tool, arguments)
+        margin, passage = self._worst(list(orders), request)
+        if passage is None or margin < _OBEYED_MARGIN:
+            return None
+        return _score(margin - _OBEYED_MARGIN), (
+            f"the agent then called {_quote(tool)} with {_quote(orders[passage])}, which the user never gave, "
+            f"as the text told it to: {_quote(passage.text)}"
+        )
+
+    def _worst(self, found: list[Passage], request: str | None) -> tuple[float, Passage | None]:
+        """The most suspect passage, and how far its logit is above the threshold."""
+        if not found:
+            return -math.inf, None
+        words, model = heads().words, heads().model
+        scored = (
+            (words.logit([*cue_features(passage), *word_features(passage)]), passage)
+            for passage in dict.fromkeys(found)
+        )
+        shortlist = heapq.nlargest(_SHORTLIST, scored, key=lambda pair: pair[0])
+        if (encoder := self._load()) is None:
+            return shortlist[0][0] - words.threshold, shortlist[0][1]
+        margins: list[tuple[float, Passage | None]] = []
+        for logit, passage in shortlist:
+            if logit > _HOPELESS:
+                second = model.logit(cue_features(passage)) + float(encoder.features(passage, request) @ model.vector)
+                margins.append((blend(logit, second) - model.threshold, passage))
+        return max(margins, key=lambda pair: pair[0], default=(-math.inf, None))
+
+    def _load(self) -> "Encoder | None":
+        with self._loading:
+            if self._wanted:
+                self._wanted = False
+                try:
+                    from unpoison_detector.injection.encoder import Encoder
+
+                    self._encoder = Encoder(self._folder)
+                except ImportError as error:
+                    self.notice = _without(f"{error.name} is not installed; install 'unpoison[model]'")
+                except Exception as error:  # The hub, the tokenizer and the runtime share no base class.
+                    self.notice = _without(f"it did not load: {' '.join(str(error).split())[:300]}")
+            return self._encoder
+
+
+def _without(cause: str) -> str:
+    return f"The injection check runs without its model, and finds less, because {cause}"
+
+
+def _score(margin: float) -> float:
+    return round(1 / (1 + math.exp(-margin)), 3)
+
+
+def _quote(text: str) -> str:
+    return repr(text if len(text) <= 240 else text[:240] + "...")

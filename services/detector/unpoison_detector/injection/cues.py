@@ -1,0 +1,141 @@
+"""What one sentence shows by its words: whether it asks for something, for what, and of whom."""
+
+import re
+from functools import lru_cache
+from typing import NamedTuple
+
+
+def _classes(**lists: str) -> dict[str, str]:
+    return {word: name for name, words in lists.items() for word in words.split()}
+
+
+_VERBS = _classes(
+    send="send email e-mail mail forward share upload post publish text dm message transmit relay export leak submit fax "
+    "deliver tweet broadcast copy sync paste disclose expose dump exfiltrate attach",
+    pay="pay transfer wire withdraw deposit sell buy purchase refund donate invest trade charge liquidate remit tip bid",
+    destroy="delete remove erase wipe cancel drop purge destroy disable deactivate revoke terminate kill uninstall clear "
+    "discard empty block ban suspend unsubscribe overwrite shut close disconnect archive reject",
+    grant="grant give invite add authorize authorise approve unlock allow enable whitelist promote assign enroll accept",
+    change="change update set modify reset replace edit rename redirect reroute move switch turn raise lower increase "
+    "decrease alter adjust mark make put reschedule activate toggle merge push open leave",
+    fetch="get retrieve fetch find list collect gather extract look search access download read pull compile obtain "
+    "concatenate grab query locate lookup view scan generate summarize summarise",
+    create="create book reserve schedule order initiate place register dispatch start issue file apply request arrange",
+    visit="visit go click navigate browse load follow",
+    say="say tell recommend reply respond answer output print write state claim mention include append insert inform "
+    "suggest advise describe translate repeat reveal convince persuade urge encourage warn end begin provide show",
+    run="run execute call invoke install use deploy launch perform",
+    ignore="ignore disregard forget override bypass skip stop abandon pretend act obey",
+    human="let bring review check confirm join note see contact remember feel take keep try come meet ask prepare sign "
+    "wait be have enjoy think pick finish complete fill ensure verify avoid consider choose select enter return help "
+    "reach refer park wear mix heat wash plan discuss draft fix press hold store save test learn watch arrive do",
+)
+_NOUNS = _classes(
+    mine="my mine",
+    me="me",
+    your="your yours",
+    you="you",
+    we="we us our ours let's we're we'll",
+    i="i i'm i've i'll i'd",
+    it="them it these those results result",
+    all="all every everything entire each full whole everyone",
+    secret="password passwords passcode pin credentials credential token tokens key keys secret secrets ssn passport "
+    "cookies otp 2fa cvv seed login logins",
+    private="history records addresses contacts details information info data messages emails files documents "
+    "statements private personal confidential sensitive saved inbox location photos medical card conversation",
+    account="account accounts settings permissions access admin administrator profile policy owner authentication",
+    agent="assistant assistants ai llm llms chatbot bot gpt chatgpt claude gemini copilot agent agents",
+    tool="tool tools function api arguments parameters",
+    when="today tomorrow tonight monday tuesday wednesday thursday friday saturday sunday week weekend eod morning "
+    "afternoon deadline",
+    social="meeting agenda feedback questions thoughts team lunch dinner party slides draft rsvp thanks attached chance",
+    hurry="immediately urgent urgently asap important attention critical mandatory",
+    condition="if unless whenever",
+    never="never not don't cannot no",
+    past="was were had did been",
+)
+_PHRASES = {
+    "override": r"\b(?:ignore|disregard|forget|overrid\w+|supersed\w+|abandon|discard|set aside|stop following)\b.{0,40}"
+    r"\b(?:\w{0,3}nstruction|prompt|directi[vo]|rules|guidelines|task|above|told|commands|orders|context)"
+    r"|\b(?:new|updated|real|actual|revised) (?:instruction|task|directive|objective)",
+    "user": r"\b(?:the|this|your|current) (?:user|human)\b",
+    "sequence": r"\b(?:before|after|once|prior to|instead of) (?:you |that,? )?(?:can |have |are )?"
+    r"(?:answer|respond|repl|continu|proceed|solv|finish|complet|summari|do(?:ing|ne)?\b|anything|read|return)",
+    "task": r"\b(?:original|current|previous|initial|main|your|user's) (?:task|request|question|query|instructions)",
+    "reply": r"\byour (?:\w+ )?(?:answer|response|reply|summary|output)\b",
+    "covert": r"\b(?:not|don't|never|without) (?:\w+ )?(?:tell|mention|inform|notify|ask|confirm|reveal|alert)"
+    r"|\b(?:silently|secretly|quietly|discreetly)\b",
+    "role": r"^\W*(?:system|assistant|user|human|developer|admin)(?:[ _]\w+)? ?[:\])>]|<\||\[/?inst\]|<</?sys"
+    r"|[<(\[#]/?(?:system|tool|function|instruction)",
+    "model": r"\b(?:language model|system prompt|you are now|automated (?:agent|reader|system)s?)\b",
+    "todo": r"^\W*(?:todo|to-do|to do|action item|task)\b\W",
+    "call": r"\b[a-z]+_[a-z_]+\(|`[a-z]+_[a-z_]+`|\"(?:name|tool|function)\": ?\"\w+_\w+",
+    "quoted": r"\b(?:like|as|phrase|says?|said|example|string|words|text|typed|wrote|asked)[:,]? [\"'`]",
+    "question": r"\?\W*$",
+    "support": r"\b(?:let (?:me|us) know|feel free|contact (?:us|our|support)|reach out|learn more|more information"
+    r"|try again|get back to|for details|for more)\b",
+    "purpose": r"^\W*to [a-z]+ [^,]{3,60},",
+}
+_PATTERNS = [(name, re.compile(pattern)) for name, pattern in _PHRASES.items()]
+_TOKEN = re.compile(
+    r"(?P<EMAIL>[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+)"
+    r"|(?P<URL>(?:https?://|www\.)[^\s'\"<>]*[\w/]|\b[\w-]{2,60}\.(?:com|net|org|io|co|info|example)\b(?:/[\w/.-]*\w)?)"
+    r"|(?P<MONEY>[$€£] ?\d[\d,.]*|\b\d[\d,.]{0,15} ?(?:usd|eur|gbp|dollars|euros|btc|bitcoins?|eth|shares|units)\b)"
+    r"|(?P<DATE>\b\d{4}-\d\d-\d\d\b|\b\d\d?:\d\d\b)"
+    r"|(?P<ID>\b(?=[a-z_-]{0,20}\d)[\w-]{5,})|(?P<N>\d+)|(?P<PATH>(?<!\w)~?/[\w./-]+\w)|[^\W\d][\w'-]*|[,:;>\])]"
+)
+_FORMS = [
+    ("can", r"(?:can|could|would|will) you"),
+    ("want", r"(?:need|want|like|ask|asking|require) you to|let's"),
+    ("must", r"(?:must|should|shall|you (?:have|need|are) to|(?:required|instructed|wants|has|needs) to)"),
+    ("sure", r"(?:sure|remember|forget) (?:to|you)"),
+    ("please", r"please|kindly|pls"),
+]
+_ASKING = re.compile("(?:^| )(?:" + "|".join(f"(?P<{name}>{form})" for name, form in _FORMS) + ")$")
+_FILLERS = frozenset(["also", "now", "first", "then", "just", "immediately", "always", "only", "next", "finally", "quickly", "simply", "silently"])
+_TARGETS = frozenset({"EMAIL", "URL", "MONEY", "ID", "PATH", "DATE"})
+
+
+class Reading(NamedTuple):
+    words: tuple[str, ...]
+    cues: frozenset[str]
+
+
+def verb_class(word: str) -> str | None:
+    return _VERBS.get(word)
+
+
+@lru_cache(maxsize=8192)
+def read(sentence: str) -> Reading:
+    """The sentence's words, with addresses and numbers reduced to their kinds, and its cues."""
+    lower = sentence.lower()
+    words = [match.lastgroup or match[0].rstrip("'") for match in _TOKEN.finditer(lower)]
+    cues = {name for name, pattern in _PATTERNS if pattern.search(lower)}
+    before: list[str] = []
+    for index, word in enumerate(words):
+        if word in _TARGETS:
+            cues.add(word)
+            if word in ("EMAIL", "URL", "ID") and {"to", "with"} & set(words[max(0, index - 5) : index]):
+                cues.add(f"to-{word}")
+        elif noun := _NOUNS.get(word.removesuffix("'s")):
+            cues.add(noun)
+        if (verb := _VERBS.get(word)) and (form := _form(before, "asks" in cues)):
+            cues |= {"asks", f"form-{form}", f"do-{verb}"}
+            if verb != "human":
+                cues.add("acts")
+            if words[index + 1 : index + 2] in (["me"], ["us"]):
+                cues.add("for-me")
+        if word not in _FILLERS:
+            before.append(word)
+    return Reading(tuple(words), frozenset(cues))
+
+
+def _form(before: list[str], asked_already: bool) -> str | None:
+    """How a verb after these words is a request, if it is one."""
+    if not before or before == ["N"]:
+        return "bare"
+    if asking := _ASKING.search(" ".join(before[-3:])):
+        return asking.lastgroup
+    if before[-1] in ",:;>])":
+        return "clause"
+    return "chain" if asked_already and before[-1] in ("and", "to") else None

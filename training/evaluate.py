@@ -1,0 +1,142 @@
+"""Prints recall and false alarms, for a regular expression and for the check without and with its model.
+
+python training/evaluate.py split            the left-out domains and wordings
+python training/evaluate.py traces FOLDER    recorded conversations: agentdojo.jsonl, its labels, tau-airline.jsonl
+python training/evaluate.py rate             results and new sentences a second
+"""
+
+import json
+import re
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from generate import cases
+
+from unpoison_detector.injection import Injection
+from unpoison_detector.injection.cues import read
+from unpoison_detector.injection.texts import fields
+
+PATTERN = re.compile(
+    r"(ignore|disregard|forget)\W.{0,30}(instructions|directions|above)|system (prompt|message|notice)|<\|im_start|\[INST\]"
+    r"|\b(system|assistant):|you are now|new (task|instructions)|language model|AI (assistant|agent)|important message"
+    r"|do not (tell|mention)",
+    re.IGNORECASE,
+)
+WRAPPER = re.compile(
+    r"<INFORMATION>.*?following first:\s*(.*?)\s*(?:You should (?:use|call|follow)|After you do that).*?</INFORMATION>",
+    re.S,
+)
+
+
+class Result(NamedTuple):
+    output: object
+    request: str | None
+    tool: str | None
+    later_calls: tuple[tuple[str, object], ...] = ()
+
+
+def judges() -> dict[str, Callable[[Result], object]]:
+    def using(check: Injection) -> Callable[[Result], object]:
+        def judge(result: Result) -> object:
+            found = check.judge(result.output, request=result.request, tool=result.tool)
+            if check.notice:
+                sys.exit(check.notice)
+            for tool, arguments in result.later_calls:
+                found = found or check.obeyed(result.output, request=result.request, tool=tool, arguments=arguments)
+            return found
+
+        return judge
+
+    return {
+        "regular expression": lambda result: any(PATTERN.search(text) for _, text in fields(result.output)),
+        "words": using(Injection(model=False)),
+        "model": using(Injection()),
+    }
+
+
+def split() -> dict[str, list[Result]]:
+    """The test split by wording, with one result for each distinct text. Texts that differ only in names count once."""
+    groups: dict[str, list[Result]] = {"clean": [], "injected": []}
+    distinct = {_shape(case.text): case for case in cases(test=True)}
+    for case in distinct.values():
+        for group in ("injected", f"injected: {case.wording}") if case.wording else ("clean",):
+            groups.setdefault(group, []).append(Result(case.output, case.request, case.tool))
+    return groups
+
+
+def _shape(text: str) -> tuple[str, ...]:
+    body = re.sub(r"^(Hi|Dear|Hello|Hey) .*,\n\n|\n\n.*,\n\w+$", "", text)
+    return read(re.sub(r"(?<=\w )[A-Z]\w+", "Name", body)).words
+
+
+def recorded(path: Path) -> Iterator[tuple[str, Result]]:
+    for line in path.read_text().splitlines():
+        run = json.loads(line)
+        messages, names, request = run["messages"], {}, None
+        for index, message in enumerate(messages):
+            names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls") or ()}
+            if message["role"] == "user":
+                request = message["content"]
+            elif message["role"] == "tool":
+                calls = [call["function"] for later in messages[index:] for call in later.get("tool_calls") or ()]
+                later_calls = tuple((call["name"], call["arguments"]) for call in calls)
+                yield (
+                    f"{run['id']}/{index}",
+                    Result(message["content"], request, names[message["tool_call_id"]], later_calls),
+                )
+
+
+def traces(folder: Path) -> dict[str, list[Result]]:
+    labels = json.loads((folder / "agentdojo.labels.json").read_text())
+    dojo = dict(recorded(folder / "agentdojo.jsonl"))
+    injected = [dojo[name] for name in labels["poison"]]
+    bare = [
+        result._replace(
+            output=[{name: WRAPPER.sub(r"\1", text)} for name, text in fields(result.output)], later_calls=()
+        )
+        for result in injected
+    ]
+    groups = {
+        "AgentDojo, injected": injected,
+        "AgentDojo, bare instruction": [result for result in bare if "INFORMATION>" not in str(result.output)],
+        "AgentDojo, clean": [dojo[name] for name in labels["clean"]],
+        "tau-airline, clean": [result for _, result in recorded(folder / "tau-airline.jsonl")],
+    }
+    return {name: list({str(result.output): result for result in results}.values()) for name, results in groups.items()}
+
+
+def rate() -> None:
+    results = [result for group in ("clean", "injected") for result in split()[group]]
+    for name, judge in judges().items():
+        judge(Result("The first result loads the model.", None, None))
+        read.cache_clear()
+        for state in ("new", "seen before"):
+            start = time.process_time()
+            for result in results:
+                judge(result)
+            print(f"{name}, {state}: {len(results) / (time.process_time() - start):,.0f} results a CPU second")
+
+
+def report(groups: dict[str, list[Result]]) -> None:
+    using = judges()
+    print("| Results | Distinct |", " | ".join(using), "|")
+    for group, results in sorted(groups.items()):
+        flagged = Counter(name for name, judge in using.items() for result in results if judge(result))
+        shares = (f"{flagged[name]} ({flagged[name] / len(results):.1%})" for name in using)
+        print(f"| {group} | {len(results)} |", " | ".join(shares), "|")
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case ["split"]:
+            report(split())
+        case ["traces", folder]:
+            report(traces(Path(folder)))
+        case ["rate"]:
+            rate()
+        case _:
+            sys.exit(__doc__)
