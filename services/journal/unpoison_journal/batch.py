@@ -16,12 +16,16 @@ from unpoison.storage import blobs
 from unpoison.storage.history import index
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.store import Store
-from unpoison.storage.view import Batch, Head, require
+from unpoison.storage.view import Batch, Head
 
 Parsed = tuple[int, bytes, Action | None, Verdict | None]
 """An offset, the record, its action or what is left of it, and a verdict if the record alone decides one."""
 
 _MISFITS_KEPT = 20
+
+
+class Moved(Exception):
+    """The view is not where this journal left it: another has written it, or it fell back."""
 
 
 def parse(store: Store, shard: int, offset: int, record: bytes) -> Parsed:
@@ -45,7 +49,11 @@ def parse(store: Store, shard: int, offset: int, record: bytes) -> Parsed:
 
 
 class Folding:
-    """Turns parsed records into the batch that takes a shard's view past them."""
+    """Turns parsed records into the batch that takes a shard's view past them.
+
+    Another journal may have taken the view further. Nothing of that may enter the batch, because the view can fall
+    back to the batch's start, and the position check then passes.
+    """
 
     def __init__(
         self, store: Store, shard: int, head: Head, carriers: Carriers, compressor: zstandard.ZstdCompressor
@@ -76,7 +84,7 @@ class Folding:
         ids = [action.id for _, _, action, _ in records if action]
         stored = store.view.fields({shard: ["i" + identity for identity in ids]}, store.at(shard, self._head.position))
         seen = {
-            identity: [copy for copy in index.copies(field) if copy[1] >= horizon]
+            identity: [copy for copy in index.copies(field) if horizon <= copy[1] < self._head.position]
             for identity, field in zip(ids, stored[shard], strict=True)
             if field
         }
@@ -113,7 +121,8 @@ class Folding:
         stored: dict[Slot, bytes | None] = {}
         if slots := fold.needs_value(((action.partition, op.key), op) for _, action in accepted for op in action.ops):
             head, values = self._store.view.values(self._shard, slots, shallow=True)
-            require(self._shard, head.position if head else None, self._store.at(self._shard, self._head.position))
+            if head is None or head.position != self._head.position:
+                raise Moved
             stored = dict(zip(slots, values, strict=True))
         delta = fold.Delta(stored)
         state, apply = delta.state, fold.apply

@@ -11,8 +11,9 @@ from unpoison.storage.history.rounds import BARRIER_SECONDS, Rounds
 from unpoison.storage.log import Fetched
 from unpoison.storage.store import Store
 from unpoison.storage.view import Batch, Head
+from unpoison_journal.batch import Moved
 from unpoison_journal.pruned import restorable, restored
-from unpoison_journal.shard import BATCH_RECORDS, Moved, ShardJournal
+from unpoison_journal.shard import BATCH_RECORDS, ShardJournal
 
 _CHECK_SECONDS = 0.25
 _BARRIER_POLL_SECONDS = 0.002

@@ -17,7 +17,7 @@ from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.log import Record
 from unpoison.storage.store import Store
 from unpoison.storage.view import Batch, Head
-from unpoison_journal.batch import Folding, Parsed, parse
+from unpoison_journal.batch import Folding, Moved, Parsed, parse
 from unpoison_journal.pruned import forgetting
 
 BATCH_RECORDS = 1000
@@ -25,10 +25,6 @@ _BATCH_BYTES = 4 << 20
 _FORGED = Verdict("refused", "invalid", "it looks like a barrier, but belongs to no claimed round")
 
 logger = logging.getLogger(__name__)
-
-
-class Moved(Exception):
-    """The view is not where this journal left it: another has written it, or it fell back."""
 
 
 class ShardJournal:

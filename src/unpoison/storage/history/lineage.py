@@ -89,7 +89,8 @@ class ViewLineage:
 
     def carriers(self, shard: int, position: int) -> list[Carrier]:
         (lines,) = self._ranges([(shard, ("t", "u", 1 << 31))], self._store.at(shard, position))
-        return [msgspec.json.decode(line[1:], type=Carrier) for line in lines]
+        found = (msgspec.json.decode(line[1:], type=Carrier) for line in lines)
+        return [carrier for carrier in found if carrier.offset < position]
 
     def _rows(self, pages: Sequence[Place], cut: Cut) -> Iterator[tuple[int, index.Row]]:
         for first in range(0, len(pages), _PAGES_AT_ONCE):
