@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from msgspec import Raw
 
 from unpoison.core import fold
+from unpoison.core.errors import HistoryGap, Unavailable
 from unpoison.core.ledger import Ledger
 from unpoison.core.rounds import first_differences
 from unpoison.storage import sealed
@@ -13,6 +14,7 @@ from unpoison.storage.history import layers
 from unpoison.storage.history.layers import Layer, Row
 from unpoison.storage.history.records import Records
 from unpoison.storage.history.replay import live_ops, replay
+from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.history.snapshots import Manifest, Snapshot
 from unpoison.storage.store import Store
 
@@ -23,8 +25,15 @@ logger = logging.getLogger(__name__)
 
 
 def take_snapshot(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snapshot, trigger: str) -> Manifest:
+    try:
+        changes = _changes(store, ledger, last, snapshot)
+    except HistoryGap as gap:
+        shard = snapshot.shard
+        if Rounds(store).refresh().horizon[shard] > ledger.base(shard, snapshot.position).position:
+            raise Unavailable(f"shard {shard} was pruned while {snapshot.name} was being taken.") from gap
+        raise
     # Chunks first: a crash then leaves unused chunks, never a manifest that points at nothing.
-    layer = layers.write(store.objects, snapshot.name, _rows(_changes(store, ledger, last, snapshot)), level=0)
+    layer = layers.write(store.objects, snapshot.name, _rows(changes), level=0)
     stack = _merge(store, snapshot, [*(last.layers if last else ()), *([layer] if layer.chunks else ())])
     manifest = Manifest(snapshot=snapshot, layers=stack, time=store.clock.now(), trigger=trigger)
     return sealed.decide(store.objects, snapshot.name, manifest)

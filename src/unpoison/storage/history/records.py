@@ -68,7 +68,8 @@ class Records:
                     verdicts = self._lineage.verdicts(shard, start, batch.position)
                     yield Segment(start=start, end=batch.position, records=batch.records, verdicts=verdicts)
                     start = batch.position
-            if start == before:
+            # The archive may have grown, and the log been trimmed, since the archive was looked at.
+            if start == before and next(self.archived(shard, start, end), None) is None:
                 raise self.gap(shard, start)
 
     def gap(self, shard: int, position: int) -> HistoryGap:
