@@ -47,6 +47,9 @@ class Round:
                 continue
             paused = store.clock.ticks()
             try:
+                # Only after the claim: a replayer that gives the command up later than this aborts the round.
+                if intent.command:
+                    rounds.refuse_if_given_up(intent.command)
                 # From the barriers on, a crash leaves journals standing, until one of them aborts the round.
                 barriers = self._raise_barriers(claim)
                 proposal = self._propose(claim, intent, barriers, check) if self._journals_stand_at(barriers) else None

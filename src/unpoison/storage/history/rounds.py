@@ -1,5 +1,8 @@
 """Claims and outcomes in the object store. Each is written once, so the first writer decides."""
 
+from msgspec import Struct
+
+from unpoison.core.errors import Refused
 from unpoison.core.ledger import Ledger
 from unpoison.core.rounds import Claim, Outcome
 from unpoison.storage import sealed
@@ -7,6 +10,15 @@ from unpoison.storage.store import Store
 
 BARRIER_SECONDS = 5.0
 """How long a claimed round may stay undecided before anyone who waits for it aborts it."""
+
+
+class _GivenUp(Struct, kw_only=True):
+    v: int = 1
+    reason: str
+
+
+def _given_up_name(command: str) -> str:
+    return f"given-up/{sealed.digest(command.encode())}"
 
 
 class Rounds:
@@ -46,3 +58,11 @@ class Rounds:
 
     def abort(self, round: int) -> Outcome:
         return self.decide(Outcome(round=round, kind="aborted", time=self._clock.now()))
+
+    def give_up(self, command: str, reason: str) -> None:
+        """No round that is claimed after this commits the command, whichever replayer runs it."""
+        sealed.decide(self._objects, _given_up_name(command), _GivenUp(reason=reason))
+
+    def refuse_if_given_up(self, command: str) -> None:
+        if found := sealed.load(self._objects, _given_up_name(command), _GivenUp):
+            raise Refused(found.reason)
