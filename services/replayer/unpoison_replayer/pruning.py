@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from unpoison.core.decoding import decode_accepted
 from unpoison.core.errors import Corrupt, HistoryGap
-from unpoison.core.rounds import Horizon, Outcome
+from unpoison.core.rounds import Carrier, Horizon, Outcome
 from unpoison.core.routing import Cut
 from unpoison.storage import sealed
 from unpoison.storage.history import snapshots
@@ -21,6 +21,7 @@ from unpoison.storage.planning.draft import Draft, current_cut
 from unpoison.storage.progress import quiet
 from unpoison.storage.store import Store
 from unpoison_replayer.round import Overtaken, Round
+from unpoison_replayer.sweep import carriers_below
 
 _MARKS_PER_WINDOW = 8
 
@@ -73,18 +74,19 @@ class Pruning:
         if any(max((one.position for one in taken[shard]), default=0) < at for shard, at in enumerate(positions)):
             snapshots.request(store, cut)
             return False
+        if (swept := carriers_below(store, ledger, positions, cut)) is None:
+            return False
         # The bases first: the round then commits only to what can be restored.
-        horizons = [self._horizon(shard, position, taken[shard]) for shard, position in enumerate(positions)]
+        horizons = [self._horizon(shard, at, taken[shard], swept[shard]) for shard, at in enumerate(positions)]
         intent = Outcome(round=0, kind="prune", horizons=horizons)
         outcome = Round(store, self._rounds, Draft(store, ledger, cut, quiet), quiet).run(intent, lambda: None)
         snapshots.request(store, tuple(offset + 1 for offset in outcome.barriers))
         logger.info("pruned below %s", positions)
         return True
 
-    def _horizon(self, shard: int, position: int, taken: list[Snapshot]) -> Horizon:
+    def _horizon(self, shard: int, position: int, taken: list[Snapshot], swept: list[Carrier]) -> Horizon:
         store, ledger = self._store, self._rounds.ledger
-        carriers = [one for one in ViewLineage(store).carriers(shard, position) if one.offset < position]
-        horizon = Horizon(position, ledger.round, carriers)
+        horizon = Horizon(position, ledger.round, ViewLineage(store).carriers(shard, position), swept)
         failure = None
         for last in reversed([None, *(one for one in taken if ledger.horizon[shard] <= one.position <= position)]):
             try:

@@ -3,8 +3,10 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import ge
 
-from unpoison.core.ledger import Carriers
+from unpoison.core.ledger import Carriers, Ledger
+from unpoison.core.rounds import Carrier
 from unpoison.core.routing import Cut, Place
 from unpoison.core.verdicts import Entry
 from unpoison.storage.history.lineage import ViewLineage
@@ -63,15 +65,53 @@ class Sweep:
         if not (standing := self._rounds.ledger.standing()):
             return
         first = tuple(map(max, standing[0].first.barriers, self._rounds.ledger.horizon))
-        if self._swept is not None:
+        if self._swept is not None and all(map(ge, self._swept, self._rounds.ledger.horizon)):
             for start, end in strides(tuple(map(max, first, self._swept)), cut):
                 yield from self._lineage.between(start, end)
             return
         # A journal refuses whatever depends on a set directly, so all that slipped through hangs on a refused action.
-        for shard, position in enumerate(cut):
-            refused = [
-                (shard, at)
-                for at, verdict in self._lineage.verdicts(shard, first[shard], position).items()
-                if verdict.status == "refused"
-            ]
-            yield from self._lineage.stream(refused, cut, missing_ok=True)
+        pruned = _pruned_carriers(self._rounds.ledger)
+        for _, carrier in pruned:
+            self._carriers.add(carrier.id, carrier.recovery)
+        children = self._lineage.children({carrier.id for _, carrier in pruned}, cut)
+        yield from self._lineage.stream([place for place, _, _ in children if place[1] >= first[place[0]]], cut)
+        yield from _refused(self._lineage, first, cut)
+
+
+def _refused(lineage: ViewLineage, start: Cut, cut: Cut) -> Iterator[Entry]:
+    for shard, position in enumerate(cut):
+        verdicts = lineage.verdicts(shard, start[shard], position)
+        places = [(shard, at) for at, verdict in verdicts.items() if verdict.status == "refused"]
+        yield from lineage.stream(places, cut, missing_ok=True)
+
+
+def _pruned_carriers(ledger: Ledger) -> list[tuple[int, Carrier]]:
+    """Each with its shard."""
+    horizons = ledger.prunes[-1].horizons if ledger.prunes else []
+    found = ((shard, carrier) for shard, horizon in enumerate(horizons) for carrier in horizon.swept)
+    return [(shard, carrier) for shard, carrier in found if ledger.stands(carrier.recovery, ledger.round)]
+
+
+def carriers_below(store: Store, ledger: Ledger, horizon: Cut, cut: Cut) -> list[list[Carrier]] | None:
+    """For each shard, what a sweep must remember of what is to be pruned. None if a sweep has yet to take some of it."""
+    if not ledger.standing():
+        return [[] for _ in cut]
+    lineage, carriers, found = ViewLineage(store), Carriers(ledger), set[tuple[int, Carrier]]()
+    refused, fresh = list(_refused(lineage, ledger.horizon, cut)), set(_pruned_carriers(ledger))
+    while True:
+        found |= fresh
+        for _, carrier in fresh:
+            carriers.add(carrier.id, carrier.recovery)
+        fresh = {
+            (entry.shard, Carrier(entry.action.id, recovery, entry.offset))
+            for entry in refused
+            for recovery in carriers.taints(entry.action, ledger.round)
+        } - found
+        if not fresh:
+            break
+    for (shard, offset), _, _ in lineage.children({carrier.id for _, carrier in found}, horizon):
+        for entry in lineage.entries([(shard, offset)], cut) if offset >= ledger.horizon[shard] else ():
+            if entry.accepted and carriers.taints(entry.action, ledger.round).keys() - ledger.holders(entry.place):
+                return None
+    ordered = sorted(found, key=lambda pair: (pair[1].offset, pair[1].recovery))
+    return [[one for home, one in ordered if home == shard and one.offset < end] for shard, end in enumerate(horizon)]

@@ -104,6 +104,8 @@ class Horizon(Struct, frozen=True):
     round: int
     """That of the snapshot."""
     carriers: list[Carrier] = []
+    swept: list[Carrier] = []
+    """For the sweep: every refused action below that depends on a recovery, whether or not its shard could know."""
 
 
 class Staged(Struct, frozen=True):
