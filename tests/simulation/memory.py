@@ -1,0 +1,219 @@
+"""A log, a view and objects in memory. They neither wait nor fail: `faults` adds both."""
+
+from bisect import bisect_left, insort
+from dataclasses import dataclass, field
+
+from unpoison.core.fold import join_lists
+from unpoison.core.routing import Layout
+from unpoison.storage.log import TOPICS, Fetched
+from unpoison.storage.view import Head, require, slot_name
+
+
+class MemoryLog:
+    def __init__(self, shards):
+        self.layout = Layout("simulated", shards)
+        self.records = {topic: [[] for _ in range(shards if topic == "actions" else 1)] for topic in TOPICS}
+        self.arrivals = []  # The place of every record of the actions topic, in the order in which they landed.
+        self._starts = {topic: (0,) * len(found) for topic, found in self.records.items()}
+        self._members, self._commits = {}, {}
+
+    def append(self, topic, records):
+        offsets = []
+        for shard, _, value in records:
+            offsets.append(len(self.records[topic][shard]))
+            self.records[topic][shard].append(value)
+            if topic == "actions":
+                self.arrivals.append((shard, offsets[-1]))
+        return offsets
+
+    def starts(self, topic):
+        return self._starts[topic]
+
+    def ends(self, topic):
+        return tuple(map(len, self.records[topic]))
+
+    def trim(self, cut):
+        """The records stay in `records` for the judge, but no reader gets them."""
+        self._starts["actions"] = tuple(map(max, self._starts["actions"], cut))
+
+    def expiring(self):
+        return (0,) * self.layout.shards
+
+    def reader(self, topic):
+        return MemoryReader(self, topic)
+
+    def group(self, service, topic):
+        members, commits = self._members.setdefault(service, []), self._commits.setdefault(service, {})
+        return MemoryGroup(members, commits, len(self.records[topic]))
+
+
+class MemoryReader:
+    def __init__(self, log, topic):
+        self._log, self._topic, self._positions = log, topic, {}
+
+    def seek(self, shard, position):
+        self._positions[shard] = position
+
+    def drop(self, shard):
+        self._positions.pop(shard, None)
+
+    def poll(self, timeout_seconds, limit):
+        fetched, starts = [], self._log.starts(self._topic)
+        for shard, position in sorted(self._positions.items()):
+            records = self._log.records[self._topic][shard]
+            if not starts[shard] <= position <= len(records):
+                self.drop(shard)
+                fetched.append(Fetched(shard, [], position, trimmed=True))
+            elif some := list(enumerate(records[position : position + limit], position)):
+                self._positions[shard] = position + len(some)
+                fetched.append(Fetched(shard, some, position + len(some)))
+        return fetched
+
+    def close(self):
+        self._positions.clear()
+
+
+class MemoryGroup:
+    def __init__(self, members, commits, shards):
+        self._members, self._commits, self._shards = members, commits, shards
+
+    def shards(self):
+        """A member that has been thrown out joins again, as the last."""
+        if self not in self._members:
+            self._members.append(self)
+        return frozenset(range(self._members.index(self), self._shards, len(self._members)))
+
+    def committed(self, shard):
+        return self._commits.get(shard, 0)
+
+    def commit(self, positions):
+        self._commits.update(positions)
+
+    def close(self):
+        if self in self._members:
+            self._members.remove(self)
+
+
+class MemoryObjects:
+    def __init__(self):
+        self.data = {}
+
+    def put_once(self, name, data):
+        return self.data.setdefault(name, data) == data
+
+    def get(self, name):
+        return self.data.get(name)
+
+    def names(self, folder, after=""):
+        inside = (name[len(folder) + 1 :] for name in self.data if name.startswith(folder + "/"))
+        return sorted(name for name in inside if "/" not in name and name > after)
+
+    def delete(self, name):
+        self.data.pop(name, None)
+
+
+@dataclass
+class Shard:
+    head: Head | None = None
+    values: dict = field(default_factory=dict)
+    fields: dict = field(default_factory=dict)
+    lines: list = field(default_factory=list)
+    stage: tuple | None = None
+    staged: dict = field(default_factory=dict)
+
+    def copy(self):
+        return Shard(self.head, dict(self.values), dict(self.fields), list(self.lines), self.stage, dict(self.staged))
+
+    def write(self, values):
+        self.values = {slot: data for slot, data in (self.values | values).items() if data is not None}
+
+    def has(self, line):
+        at = bisect_left(self.lines, line)
+        return self.lines[at : at + 1] == [line]
+
+
+class MemoryView:
+    def __init__(self, shards):
+        self.shards = [Shard() for _ in range(shards)]
+        self.board = {}
+
+    def heads(self):
+        return [shard.head for shard in self.shards]
+
+    def values(self, shard, slots, *, shallow=False):
+        found = map(self.shards[shard].values.get, slots)
+        return self.shards[shard].head, [b"[]" if shallow and data and data[:1] == b"[" else data for data in found]
+
+    def scan(self, shard, within, after=None, limit=None):
+        values, prefix, last = (
+            self.shards[shard].values,
+            slot_name(within) if within else "",
+            slot_name(after or ("", "")),
+        )
+        named = sorted((slot_name(slot), slot) for slot in values)
+        slots = [slot for name, slot in named if name.startswith(prefix) and name > last]
+        return self.shards[shard].head, {slot: values[slot] for slot in slots[:limit]}
+
+    def _at(self, shard, cut):
+        found = self.shards[shard]
+        require(shard, found.head and found.head.position, cut)
+        return found
+
+    def fields(self, names, cut):
+        return {shard: list(map(self._at(shard, cut).fields.get, wanted)) for shard, wanted in names.items()}
+
+    def ranges(self, ranges, cut):
+        answers = {}
+        for shard, wanted in ranges.items():
+            lines, answers[shard] = self._at(shard, cut).lines, []
+            for first, end, count in wanted:
+                found = lines[bisect_left(lines, first) : bisect_left(lines, end)]
+                answers[shard].append(found[:count] if count > 0 else found[::-1][:-count])
+        return answers
+
+    def commit(self, shard, batch):
+        mine = self.shards[shard]
+        if (mine.head and mine.head.position) != batch.start:
+            return "moved"
+        if batch.stage:
+            if mine.stage != batch.stage:
+                return "unstaged"
+            mine.write(mine.staged)
+            mine.stage, mine.staged = None, {}
+        if batch.writes:
+            mine.write(batch.writes.values)
+            for slot, tail in batch.writes.tails.items():
+                mine.values[slot] = join_lists([mine.values.get(slot, b"[]"), tail])
+        mine.fields.update((name, text.encode()) for name, text in batch.fields.items())
+        for name, data in batch.pages.items():
+            mine.fields[name] = mine.fields.get(name, b"") + data
+        for line in batch.index:
+            if not mine.has(line):
+                insort(mine.lines, line)
+        for name in batch.dropped_fields:
+            mine.fields.pop(name, None)
+        if dropped := set(batch.dropped_lines):
+            mine.lines = [line for line in mine.lines if line not in dropped]
+        mine.head = batch.head
+        return "done"
+
+    def stage(self, shard, name, writes, values):
+        mine = self.shards[shard]
+        if writes == 0 or mine.stage == (name, writes):
+            mine.stage, mine.staged = (name, writes + 1), (mine.staged if writes else {}) | dict(values)
+
+    def settle(self, shard):
+        """Taking over a stage leaves nothing to do."""
+
+    def clear(self, shard):
+        self.shards[shard] = Shard()
+
+    def wait(self, shard, position, timeout_seconds):
+        head = self.shards[shard].head
+        return head is not None and head.position >= position
+
+    def post(self, name, value):
+        self.board[name] = value
+
+    def posted(self, name):
+        return self.board.get(name)

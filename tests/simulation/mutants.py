@@ -1,0 +1,95 @@
+"""Each mutant leaves one rule of the protocol out of the real code."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from unpoison.core.rounds import Claim
+from unpoison.storage import sealed
+from unpoison.storage.history import building, replay
+from unpoison.storage.history.archive import Segment
+from unpoison.storage.history.rounds import Rounds
+from unpoison_journal.shard import ShardJournal
+from unpoison_replayer.sweep import Sweep
+
+
+def _before_commit(patch, change):
+    commit = ShardJournal._commit
+
+    def changed(journal, batch):
+        change(journal, batch)
+        return commit(journal, batch)
+
+    patch.setattr(ShardJournal, "_commit", changed)
+
+
+def no_position_check(patch):
+    def from_wherever_the_view_is(journal, batch):
+        head = journal._store.view.heads()[journal._shard]
+        batch.start = head and head.position
+
+    _before_commit(patch, from_wherever_the_view_is)
+
+
+def _restore_without(patch, *, fields="", lines="", round=False):
+    """A lost view comes back with the right values, but without something else."""
+
+    def forget(journal, batch):
+        if batch.head.position <= batch.head.ready_at:
+            batch.fields = {name: text for name, text in batch.fields.items() if name[0] not in fields}
+            batch.index = [line for line in batch.index if line[0] not in lines]
+            if round and batch.head.position == batch.head.ready_at:
+                batch.head = replace(batch.head, round=0)
+
+    _before_commit(patch, forget)
+
+
+def folding_refused_records(patch):
+    patch.setattr(Segment, "skipped", lambda segment: {at for at in segment.verdicts if _is_no_action(segment, at)})
+
+
+def _is_no_action(segment, offset):
+    return segment.verdicts[offset].status == "barrier" or segment.verdicts[offset].reason == "invalid"
+
+
+def folding_held_records(patch):
+    live_ops = replay.live_ops
+    for module in (replay, building):
+        patch.setattr(module, "live_ops", lambda store, segment, held, *more: live_ops(store, segment, (), *more))
+
+
+def unconditional_claim(patch):
+    def claim(rounds):
+        mine = Claim(round=rounds.ledger.decided + 1, secret=rounds._clock.secret())
+        name, objects = f"claims/{mine.round:010d}", rounds._objects
+
+        def overwrite():
+            objects._inner.delete(name)
+            return sealed.decide(objects._inner, name, mine)
+
+        return objects._process.call("put", overwrite, durable=True)
+
+    patch.setattr(Rounds, "claim", claim)
+
+
+def outcome_at_any_offset(patch):
+    patch.setattr(ShardJournal, "_is_named_by", lambda journal, outcome: True)
+
+
+def sweep_skips_refused(patch):
+    unchecked = Sweep._unchecked
+    patch.setattr(Sweep, "_unchecked", lambda sweep, cut: (entry for entry in unchecked(sweep, cut) if entry.accepted))
+
+
+MUTANTS = {
+    "no position check": no_position_check,
+    "restore without seen ids": partial(_restore_without, fields="i"),
+    "restore without verdicts": partial(_restore_without, lines="x"),
+    "restore without lineage": partial(_restore_without, lines="crq"),
+    "restore without last round": partial(_restore_without, round=True),
+    "folding refused records": folding_refused_records,
+    "folding held records": folding_held_records,
+    "unconditional claim": unconditional_claim,
+    "outcome at any offset": outcome_at_any_offset,
+    "sweep skips refused": sweep_skips_refused,
+}

@@ -1,0 +1,150 @@
+"""Faults that seeds have found. Any change to a service reshuffles a seed, so each is spelt out here."""
+
+import json
+
+import pytest
+
+from simulation.memory import MemoryLog, MemoryObjects, MemoryView
+from simulation.run import simulate
+from unpoison.storage import publishing
+from unpoison.storage.clock import Clock
+from unpoison.storage.history.records import Records
+from unpoison.storage.history.rounds import Rounds
+from unpoison.storage.reading import read_all
+from unpoison.storage.store import Store
+from unpoison_journal import Journal
+from unpoison_replayer import Replayer
+from unpoison_snapshotter import Snapshotter
+
+
+class ManualClock(Clock):
+    time = 1000.0
+
+    def now(self):
+        return self.time
+
+    ticks = now
+
+    def sleep(self, seconds):
+        self.time += seconds
+
+
+@pytest.fixture
+def store():
+    store = Store(MemoryLog(2), MemoryView(2), MemoryObjects(), ManualClock())
+    store.drive = journal(store).step
+    store.drive()
+    return store
+
+
+def owner_of_all(store, make, **options):
+    """A service that takes no notice of its peers."""
+    service = make(store, **options)
+    service._group.shards = lambda: frozenset(range(service._group._shards))
+    return service
+
+
+def journal(store):
+    return owner_of_all(store, Journal)
+
+
+def send(store, identity, partition="acme", **links):
+    action = {"id": identity, "partition": partition, "agent": "a", "ops": [{"op": "incr", "key": "n", "value": 1}]}
+    return publishing.send(store, (store.layout.shard_of(partition), partition, json.dumps(action | links).encode()))
+
+
+def order_recovery(store, action):
+    store.log.append("admin", [(0, None, json.dumps({"id": "r", "command": "recover", "actions": [action]}).encode())])
+
+
+def before_next(adapter, name, interlude):
+    """Runs `interlude` just before the next call of a method. Returns a list that has an item once it has."""
+    fired = []
+
+    def once(*args, **options):
+        delattr(adapter, name)
+        fired.append(interlude())
+        return getattr(adapter, name)(*args, **options)
+
+    setattr(adapter, name, once)
+    return fired
+
+
+@pytest.mark.parametrize("lookup", ["fields", "values"])
+def test_a_view_that_runs_ahead_and_falls_back_counts_an_action_once(store, lookup):
+    view, rival = store.view, journal(store)
+    rival.step()
+    shard, _ = place = send(store, "a")
+    replica = view.shards[shard].copy()
+
+    def run_ahead():
+        rival.step()
+        return before_next(view, "commit", lambda: view.shards.__setitem__(shard, replica))
+
+    ran_ahead = before_next(view, lookup, run_ahead)
+    store.drive()
+    store.drive()
+    send(store, "b")
+    store.catch_up()
+    assert ran_ahead == [[None]]
+    assert publishing.verdict_of(store, place).status == "applied"
+    assert dict(read_all(store)) == {"acme": {"n": b"2"}}
+
+
+def test_records_that_move_to_the_archive_during_a_read_are_no_gap(store):
+    shard, _ = send(store, "a")
+    cut = store.catch_up()
+
+    def archive_and_trim():
+        Snapshotter(store, every_actions=1, every_seconds=60).step()
+        store.log.trim(cut)
+
+    moved = before_next(store.log, "reader", archive_and_trim)
+    assert [offset for part in Records(store).read(shard, 0, 1) for offset, _ in part.records] == [0]
+    assert moved
+
+
+def test_a_snapshot_that_pruning_overtakes_is_no_gap():
+    """Seed 704, as long as it has this race."""
+    assert simulate(704).faults.fired["round: prune"]
+
+
+def test_a_command_that_one_replayer_reports_failed_is_not_committed_by_another(store):
+    slow, quick = owner_of_all(store, Replayer), owner_of_all(store, Replayer)
+    order_recovery(store, "a")
+
+    def fail_elsewhere_then_arrive():
+        quick.step()
+        send(store, "a")
+        store.catch_up()
+
+    # The slow one has found no stored result, and is about to say that it starts.
+    raced = before_next(store.log, "append", fail_elsewhere_then_arrive)
+    slow.step()
+    events = [json.loads(event)["status"] for event in store.log.records["events"][0]]
+    assert raced
+    assert [status for status in events if status != "running"] == ["failed", "failed"]
+    assert dict(read_all(store)) == {"acme": {"n": b"1"}}
+
+
+def test_a_new_replayer_sweeps_through_a_refused_action_that_is_pruned(store):
+    other = next(name for name in "abcdefgh" if store.layout.shard_of(name) != store.layout.shard_of("acme"))
+    replayer = owner_of_all(store, Replayer, retention_seconds=1)
+    snapshotter = Snapshotter(store, every_actions=1, every_seconds=60)
+    send(store, "poison")
+    order_recovery(store, "poison")
+    replayer.step()
+    shard, offset = send(store, "late", parents=["poison"])
+    for number in range(5):
+        send(store, f"good-{number}")
+    for _ in range(5):
+        store.catch_up()
+        snapshotter.step()
+        replayer.step()
+        store.clock.sleep(1)
+    assert Rounds(store).refresh().horizon[shard] > offset
+
+    slipped = send(store, "slipped", other, parents=["late"])
+    assert publishing.verdict_of(store, slipped).status == "applied"
+    owner_of_all(store, Replayer).step()
+    assert dict(read_all(store)) == {"acme": {"n": b"5"}}
