@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from unpoison.core.errors import Unavailable
 from unpoison.runtime.access import kafka_access
@@ -12,6 +12,7 @@ from unpoison.runtime.settings import Settings
 from unpoison.runtime.stores import needing
 from unpoison.storage.store import Store
 
+T = TypeVar("T")
 ServiceName = Literal["journal", "snapshotter", "detector", "replayer"]
 
 _WAIT_SECONDS = 0.1
@@ -41,8 +42,9 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
         return Snapshotter(store, every_actions=settings.snapshot_actions, every_seconds=settings.snapshot_seconds)
     if name == "replayer":
         from unpoison_replayer import Replayer
+        from unpoison_replayer.config import load_policy
 
-        return Replayer(store)
+        return Replayer(store, retention_seconds=settings.retention_seconds, policy=load_policy(settings.config))
     from unpoison_detector import Detector, load_config
 
     config = load_config(settings.config)
@@ -54,15 +56,12 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
     return StreamingDetector(store, config, servers=settings.kafka, name=settings.name, access=kafka_access(settings))
 
 
-def run(service: Service, store: Store, stop: threading.Event, on_ready: Callable[[], None] | None = None) -> None:
-    """Step until told to stop. An outage is waited out; any other error ends the service."""
-    checked, backoff, complaint = time.monotonic(), 0.0, ""
+def outlasting(attempt: Callable[[], T], stop: threading.Event) -> T | None:
+    """What `attempt` returns, once no outage is in its way. None if told to stop first."""
+    backoff, complaint = 0.0, ""
     while not stop.is_set():
         try:
-            service.step(_WAIT_SECONDS)
-            if time.monotonic() - checked > _CHECK_SECONDS:
-                checked = time.monotonic()
-                store.log.check()
+            result = attempt()
         except Unavailable as error:
             if str(error) != complaint:
                 logger.warning("%s Trying again until it works.", error)
@@ -71,7 +70,23 @@ def run(service: Service, store: Store, stop: threading.Event, on_ready: Callabl
             continue
         if complaint:
             logger.info("working again")
-            backoff, complaint = 0, ""
+        return result
+    return None
+
+
+def run(service: Service, store: Store, stop: threading.Event, on_ready: Callable[[], None] | None = None) -> None:
+    """Step until told to stop. An outage is waited out; any other error ends the service."""
+    checked = time.monotonic()
+
+    def step() -> None:
+        nonlocal checked
+        service.step(_WAIT_SECONDS)
+        if time.monotonic() - checked > _CHECK_SECONDS and not stop.is_set():
+            checked = time.monotonic()
+            store.log.check()
+
+    while not stop.is_set():
+        outlasting(step, stop)
         if on_ready and service.ready:
             on_ready()
             on_ready = None

@@ -29,6 +29,11 @@ def result_name(command: str) -> str:
     return f"results/{sealed.digest(command.encode())}"
 
 
+def started_name(command: str) -> str:
+    """A replayer writes this before it begins a command that can expire."""
+    return result_name(command) + ".started"
+
+
 def send(store: Store, command: Mapping[str, Any], progress: Progress) -> dict[str, Any]:
     """Return the fields of the `done` event, with `seconds` as the sender saw them."""
     clock, identity = store.clock, command["id"]
@@ -52,15 +57,29 @@ def send(store: Store, command: Mapping[str, Any], progress: Progress) -> dict[s
                         return fields | ({"seconds": seconds} if seconds else {})
             silence = clock.ticks() - heard
             if not started and silence > store.timeout_seconds + 1:
-                raise Unavailable(
-                    f"no replayer took up the command within {store.timeout_seconds:g} s, so it has expired and will "
-                    "not run. Check that a replayer runs and is not busy, and send it again."
-                )
+                _require_started(store, identity)
+                started = True
             if silence > max(_SILENCE_SECONDS, store.timeout_seconds + 1):
                 raise Unavailable(
                     f"the replayer has said nothing of the command {identity} for {silence:.0f} s. It goes on when a "
                     "replayer is back; `unpoison history` shows whether it took effect."
                 )
+
+
+def _require_started(store: Store, command: str) -> None:
+    """Silence proves nothing: a replayer may have taken the command up, and then lost Kafka or its life."""
+    try:
+        if store.objects.get(started_name(command)) is not None:
+            return
+    except Unavailable as error:
+        raise Unavailable(
+            f"nothing was heard of the command {command} for {store.timeout_seconds:g} s, and {error} "
+            "`unpoison history` will show whether it took effect."
+        ) from error
+    raise Unavailable(
+        f"no replayer took up the command within {store.timeout_seconds:g} s, so it has expired and will "
+        "not run. Check that a replayer runs and is not busy, and send it again."
+    )
 
 
 def _decode(data: bytes) -> dict[str, Any]:
