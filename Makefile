@@ -8,7 +8,7 @@ export STACK ?= local
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: bench demo demo-embedded test lint
+.PHONY: bench chaos demo demo-embedded test lint
 
 # The demo on real Kafka, Redis and MinIO, which are stopped however it ends.
 demo: $(VENV)/.installed-test
@@ -33,6 +33,10 @@ demo-embedded: $(VENV)/.installed-base
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest
+
+# Every fault at every moment of a recovery. `make test` runs a few of them.
+chaos: $(VENV)/.installed-test
+	CHAOS=long $(BIN)/python -m pytest -v tests/chaos $(ARGS)
 
 # For a quick trial: make bench ARGS='rollback --scale 0.02'
 bench: $(VENV)/.installed-test

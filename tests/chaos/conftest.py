@@ -1,0 +1,3 @@
+from chaos.rig import LONG
+
+collect_ignore = [] if LONG else ["test_cluster.py"]
