@@ -2,14 +2,16 @@
 
 import logging
 import os
-import time
-from contextlib import closing
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.runtime.settings import Settings
 from unpoison.storage.access import Denied, KafkaAccess
 from unpoison.storage.view import View
+
+_LOGIN_SHARES = (0.1, 0.15, 0.25, 0.5)
+"""Of a request's time. A refusal is seen only between tries, so the first are short."""
 
 
 def kafka_access(settings: Settings) -> KafkaAccess:
@@ -26,10 +28,9 @@ def kafka_access(settings: Settings) -> KafkaAccess:
     )
 
 
-def check_kafka_login(servers: str, access: KafkaAccess) -> None:
+def check_kafka_login(servers: str, topic: str, access: KafkaAccess) -> None:
     """Left alone, the client would retry a wrong password until a request timed out, and report only the timeout."""
-    from confluent_kafka import KafkaError
-    from confluent_kafka.admin import AdminClient
+    from confluent_kafka import KafkaError, KafkaException, Producer
 
     from unpoison.storage.log.kafka_topics import REQUEST_SECONDS, reaching
 
@@ -37,38 +38,37 @@ def check_kafka_login(servers: str, access: KafkaAccess) -> None:
         return
     try:
         access.ssl_context()
-    except OSError as error:
+    except OSError as problem:
         raise UnpoisonError(
-            f"the TLS files for Kafka cannot be used ({error}). Check UNPOISON_KAFKA_CA, UNPOISON_KAFKA_CERT, "
+            f"the TLS files for Kafka cannot be used ({problem}). Check UNPOISON_KAFKA_CA, UNPOISON_KAFKA_CERT, "
             "UNPOISON_KAFKA_KEY and UNPOISON_KAFKA_KEY_PASSWORD."
         ) from None
     errors: list[KafkaError] = []
+    config = {"bootstrap.servers": servers, "error_cb": errors.append, "allow.auto.create.topics": False}
     with reaching(servers):
-        client = AdminClient(
-            {"bootstrap.servers": servers, "error_cb": errors.append, **access.librdkafka()},
-            logger=logging.Logger("login", logging.CRITICAL + 1),
-        )
-        answer, deadline = client.describe_cluster(request_timeout=REQUEST_SECONDS), time.monotonic() + REQUEST_SECONDS
-        while not answer.done() and time.monotonic() < deadline:
-            client.poll(0.01)
-            for error in errors:
-                # A broker that goes down during the login is reported under the same codes.
-                if error.code() == KafkaError._AUTHENTICATION and "Broker transport failure" not in error.str():
-                    raise Denied(
-                        f"Kafka at {servers} does not accept the user and password ({error.str()}). "
-                        "Check UNPOISON_KAFKA_USER, UNPOISON_KAFKA_PASSWORD and UNPOISON_KAFKA_SASL."
-                    )
-                if error.code() == KafkaError._SSL and "certificate" in error.str():
-                    raise Denied(
-                        f"TLS with Kafka at {servers} failed over a certificate ({error.str()}). "
-                        "Check UNPOISON_KAFKA_CA and UNPOISON_KAFKA_CERT."
-                    )
-        if not answer.done() or answer.exception():
-            causes = [error.str() for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
-            raise Unavailable(
-                f"Kafka at {servers} did not answer ({causes[-1] if causes else 'timed out'}). "
-                "Check that it runs, UNPOISON_KAFKA, and that the TLS and SASL settings fit that port."
-            )
+        client = Producer(config | access.librdkafka(), logger=logging.Logger("login", logging.CRITICAL + 1))
+    for share in _LOGIN_SHARES:
+        with suppress(KafkaException):
+            client.list_topics(topic, timeout=REQUEST_SECONDS * share)
+            return
+        client.poll(0)
+        for error in errors:
+            # A broker that goes down during the login is reported under the same codes.
+            if error.code() == KafkaError._AUTHENTICATION and "Broker transport failure" not in error.str():
+                raise Denied(
+                    f"Kafka at {servers} does not accept the user and password ({error.str()}). "
+                    "Check UNPOISON_KAFKA_USER, UNPOISON_KAFKA_PASSWORD and UNPOISON_KAFKA_SASL."
+                )
+            if error.code() == KafkaError._SSL and "certificate" in error.str():
+                raise Denied(
+                    f"TLS with Kafka at {servers} failed over a certificate ({error.str()}). "
+                    "Check UNPOISON_KAFKA_CA and UNPOISON_KAFKA_CERT."
+                )
+    causes = [error.str() for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
+    raise Unavailable(
+        f"Kafka at {servers} did not answer ({causes[-1] if causes else 'timed out'}). "
+        "Check that it runs, UNPOISON_KAFKA, and that the TLS and SASL settings fit that port."
+    )
 
 
 def redis_url(settings: Settings) -> str:

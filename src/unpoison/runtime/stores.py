@@ -7,6 +7,7 @@ from unpoison.core.errors import UnpoisonError
 from unpoison.runtime import access
 from unpoison.runtime.settings import Settings
 from unpoison.storage import view
+from unpoison.storage.access import Denied
 from unpoison.storage.store import Store
 
 
@@ -23,6 +24,16 @@ def needing(extra: str) -> Iterator[None]:
 
 def open_store(settings: Settings, *, service: bool = False) -> Store:
     """A service also creates what is missing, and checks that log and history belong together."""
+    try:
+        return _open(settings, service)
+    except Denied as error:
+        if service:
+            # A service would wait this out as an outage. At its start, it is a mistake in the settings.
+            raise UnpoisonError(str(error)) from None
+        raise
+
+
+def _open(settings: Settings, service: bool) -> Store:
     store = _servers(settings, service) if settings.kafka else _embedded(settings)
     if service or not settings.kafka:
         try:
@@ -52,7 +63,7 @@ def _servers(settings: Settings, service: bool) -> Store:
 
     servers, kafka, url = settings.kafka or "", access.kafka_access(settings), access.redis_url(settings)
     access.check_s3_endpoint()
-    access.check_kafka_login(servers, kafka)
+    access.check_kafka_login(servers, f"{settings.name}.actions", kafka)
     with ExitStack() as opened:
         shards = settings.shards if service else None
         log = KafkaLog(servers, settings.name, create_shards=shards, access=kafka.librdkafka())
