@@ -27,8 +27,8 @@ from unpoison_replayer.config import load_policy
 from worlds import action, eventually
 
 SCHEMA = '[tools.rate.schema]\ntype = "number"\nmaximum = 10\n'
-QUARANTINE = '[policy.mine]\naction = "quarantine"\nmin_score = 0.5\n'
-RECOVER = '[policy.mine]\naction = "recover"\nmin_score = 0.9\nmax_removed = 2\nmax_per_hour = 2\n'
+QUARANTINE = '[policy.outlier]\naction = "quarantine"\nmin_score = 0.5\n'
+RECOVER = '[policy.outlier]\naction = "recover"\nmin_score = 0.9\nmax_removed = 2\nmax_per_hour = 2\n'
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def process(config, text):
         yield swarm
 
 
-def find(swarm, id, check="mine", score=1.0):
+def find(swarm, id, check="outlier", score=1.0):
     """Publish a finding as a detector would."""
     store = swarm._store
     ((shard, offset),) = locate(store, [id], id, store.catch_up())
@@ -254,18 +254,18 @@ def test_automatic_recovery_keeps_to_its_limits_through_restarts(make_world, con
         find(swarm, "old")
     expected = {"old": "open", "weak": "open", "failed": "open", "large": "quarantined", "first": "recovered"}
     with process(config, RECOVER) as swarm:
-        for id, check, score in (("old", "mine", 1), ("weak", "mine", 0.8), ("failed", "mine.failed", 1)):
+        for id, check, score in (("old", "outlier", 1), ("weak", "outlier", 0.8), ("failed", "outlier.failed", 1)):
             find(swarm, id, check, score)
         find(swarm, "large")
         first = find(swarm, "first")
         settles(swarm, **expected)
         (past,) = swarm.history()
-        assert (past.id, past.by, past.why) == (f"auto-{first}", "policy", "mine, score 1.00: it is odd")
+        assert (past.id, past.by, past.why) == (f"auto-{first}", "policy", "outlier, score 1.00: it is odd")
         swarm.undo(past.id)
     expected |= {"first": "quarantined", "second": "recovered", "third": "quarantined"}
-    with process(config, RECOVER.replace("0.9", "0.1") + RECOVER.replace("mine", "other")) as swarm:
+    with process(config, RECOVER.replace("0.9", "0.1") + RECOVER.replace("outlier", "schema")) as swarm:
         find(swarm, "first")
-        find(swarm, "first", "other")
+        find(swarm, "first", "schema")
         find(swarm, "second")
         find(swarm, "third")
         settles(swarm, **expected)
@@ -366,13 +366,14 @@ def test_a_webhook_that_is_down_is_worth_another_try():
     ("text", "message"),
     [
         ("policy = 3", r"\[policy\]"),
-        ('[policy.a]\naction = "delete"', r"\[policy.a\].*delete"),
-        ('[policy.a]\naction = "recover"\nmax_removed = 3', "set min_score, max_per_hour"),
+        ('[policy.schema]\naction = "delete"', r"\[policy.schema\].*delete"),
+        ('[policy.schema]\naction = "recover"\nmax_removed = 3', "set min_score, max_per_hour"),
         (RECOVER + "max_remove = 3", "unknown field `max_remove`"),
         (RECOVER.replace("0.9", "nan"), "min_score"),
         (RECOVER.replace("removed = 2", "removed = 0"), "max_removed"),
         (QUARANTINE + 'reach = "only"', "only with"),
-        (QUARANTINE.replace("mine", '"mine.failed"'), "take no policy"),
+        (QUARANTINE.replace("outlier", '"outlier.failed"'), "take no policy"),
+        (QUARANTINE.replace("outlier", "outleir"), "'outleir' is no check"),
         ("[alerts]", "either url or url_env"),
         ('[alerts]\nurl = "file:///SECRET"', "must be http"),
         ('[alerts]\nurl = "http://127.0.0.1:SECRET/"', "must be http"),
@@ -382,5 +383,5 @@ def test_a_webhook_that_is_down_is_worth_another_try():
 def test_a_bad_policy_is_named(config, text, message):
     config.write_text(text)
     with pytest.raises(UnpoisonError, match=message) as raised:
-        load_policy(config)
+        load_policy(config, ["outlier", "schema"])
     assert str(config) in str(raised.value) and "SECRET" not in str(raised.value)

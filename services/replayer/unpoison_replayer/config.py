@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,14 +26,15 @@ class PolicyConfig(NamedTuple):
     webhook: Webhook | None
 
 
-def load_policy(path: Path | None) -> PolicyConfig:
+def load_policy(path: Path | None, built_in: Collection[str]) -> PolicyConfig:
+    """A rule may name a check that is `built_in`, or one that is installed."""
     if path is None:
         return PolicyConfig({}, None)
     where = f"the file {path}, which UNPOISON_CONFIG names,"
     try:
         file = tomllib.loads(path.expanduser().read_text("utf-8-sig"))
         tables = _table(file.get("policy", {}), dict[str, Any], "policy")
-        rules = {check: _rule(check, table) for check, table in tables.items()}
+        rules = {check: _rule(check, table, built_in) for check, table in tables.items()}
         return PolicyConfig(rules, _webhook(_table(file["alerts"], _Alerts, "alerts")) if "alerts" in file else None)
     except OSError as error:
         raise UnpoisonError(f"{where} cannot be read: {error.strerror}.") from None
@@ -47,9 +49,16 @@ def _table(table: object, kind: type[T], name: str) -> T:
         raise ValueError(f"in [{name}], {error}") from None
 
 
-def _rule(check: str, table: object) -> Rule:
+def _rule(check: str, table: object, built_in: Collection[str]) -> Rule:
     if not takes_rule(check):
         raise ValueError(f"in [policy], findings of {check!r} take no policy")
+    if check not in built_in:
+        from importlib.metadata import entry_points
+
+        if check not in entry_points(group="unpoison.checks").names:
+            raise ValueError(
+                f"in [policy], {check!r} is no check that is installed here. Built in: {', '.join(built_in)}"
+            )
     return _table(table, Rule, f"policy.{check}")
 
 

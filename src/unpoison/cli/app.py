@@ -41,6 +41,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "log": log.log,
     "scan": scan.scan,
     "findings": findings.findings,
+    "flag": findings.flag,
+    "dismiss": findings.dismiss,
     "plan": planning.plan,
     "recover": recovering.recover,
     "undo": recovering.undo,
