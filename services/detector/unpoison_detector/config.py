@@ -14,6 +14,7 @@ from msgspec import Meta, Struct
 from unpoison.core.errors import UnpoisonError
 from unpoison_detector.checks import Suspicion
 from unpoison_detector.checks.subject import Subject
+from unpoison_detector.plugins import installed
 
 BUILT_IN = (
     *("schema", "shape", "outlier", "embedding", "adapter", "orphan"),
@@ -73,13 +74,9 @@ def load_config(path: Path | None) -> Config:
         raise UnpoisonError(f"{where} cannot be read: {error.strerror}.") from None
     except ValueError as error:
         raise UnpoisonError(f"{where} is not valid: {error}.") from None
-    if unknown := set(file.detector.off).difference(BUILT_IN):
-        from importlib.metadata import entry_points
-
-        if unknown := unknown - entry_points(group="unpoison.checks").names:
-            raise UnpoisonError(
-                f"{where} turns off {min(unknown)!r}, which is no check. Built in: {', '.join(BUILT_IN)}."
-            )
+    for name in file.detector.off:
+        if name not in BUILT_IN and name not in installed().names:
+            raise UnpoisonError(f"{where} turns off {name!r}, which is no check. Built in: {', '.join(BUILT_IN)}.")
     key = ""
     if file.judge and file.judge.key_variable and "judge" not in file.detector.off:
         key = os.environ.get(file.judge.key_variable, "").strip()

@@ -68,7 +68,6 @@ class Examiner:
 
     def __init__(self, config: Config, *, model: bool, recall: Callable[[Source], Any]) -> None:
         options = config.options
-        self.model = model if options.model is None else options.model
         self._config, self._threads = config, Threads()
         self._notices: list[str] = []
         self._earlier: list[tuple[Source, str, Suspicion]] = []
@@ -78,7 +77,7 @@ class Examiner:
             self._threads,
             recall,
             partial(self._accuse, "injection"),
-            model=self.model,
+            model=model if options.model is None else options.model,
             model_dir=Path(options.model_dir).expanduser() if options.model_dir else None,
         )
         self._learners: dict[str, Shapes | Outliers | Vectors | Counters] = {
@@ -114,13 +113,9 @@ class Examiner:
         return {name: check for name, check in checks.items() if check and name not in options.off}
 
     @property
-    def model_notice(self) -> str | None:
-        return self._instructions.notice
-
-    @property
     def notices(self) -> list[str]:
         """What does not run, and why."""
-        return [*self._notices, *filter(None, [self.model_notice])]
+        return [*self._notices, *filter(None, [self._instructions.notice])]
 
     def _accuse(self, check: str, source: Source, suspicion: Suspicion) -> None:
         self._earlier.append((source, check, suspicion))

@@ -102,9 +102,7 @@ class Inspector:
         for notice in self._examiner.notices:
             if notice not in self._noticed:
                 self._noticed.add(notice)
-                # Embedded, the model is off unless asked for, and every command would say so.
-                quiet = not self._examiner.model and notice == self._examiner.model_notice
-                logger.log(logging.DEBUG if quiet and self._store.drive else logging.WARNING, "%s", notice)
+                logger.warning("%s", notice)
 
     def _continues(self, batch: Fetched) -> bool:
         """Whether the batch holds every offset from the shard's position on."""

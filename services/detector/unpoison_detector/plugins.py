@@ -2,24 +2,32 @@
 
 import copy
 from collections.abc import Callable, Collection
-from functools import partial
-from typing import Any
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET, structs
 
 from unpoison_detector.checks import Suspicion, clip
 from unpoison_detector.checks.subject import Subject
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
 Check = Callable[[Subject], Suspicion | None]
 
 _FIELDS = ("id", "partition", "agent", "thread", "follows", "kind", "name", "input", "output", "cost", "time")
 
 
-def load_plugins(off: Collection[str], taken: Collection[str], notices: list[str]) -> dict[str, Check]:
+@cache
+def installed() -> "EntryPoints":
     from importlib.metadata import entry_points
 
+    return entry_points(group="unpoison.checks")
+
+
+def load_plugins(off: Collection[str], taken: Collection[str], notices: list[str]) -> dict[str, Check]:
     checks: dict[str, Check] = {}
-    for point in entry_points(group="unpoison.checks"):
+    for point in installed():
         if point.name in off:
             continue
         try:

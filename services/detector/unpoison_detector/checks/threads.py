@@ -36,7 +36,8 @@ class Threads:
 
     def note(self, subject: Subject) -> None:
         name = name_of(subject)
-        thread = self.known[name] = self.known.pop(name, None) or Thread()
+        thread = self.known[name] = self.known.get(name) or Thread()
+        self.known.move_to_end(name)
         if len(self.known) > MAX_THREADS:
             self.known.popitem(last=False)
         thread.seen += 1

@@ -142,6 +142,8 @@ class Vectors:
         layout, count = Counter(one.layout for one in samples).most_common(1)[0] if samples else ("", 0)
         if count >= _LAYOUT_WARM_UP and sample.layout != layout:
             yield 1.0, f"has {sample.layout}, where the others of {collection} have {layout}"
+        if sample.text and len(self._twins.get(sample.digest, ())) > 1:
+            yield 0.9, "is one that came before for three or more different texts"
         unit = _direction(sample)
         for other in (*samples, beside) if sample.text else ():
             if other.digest == sample.digest and other.text not in (None, sample.text):
