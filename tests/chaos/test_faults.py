@@ -33,29 +33,6 @@ def test_a_fault_loses_nothing_and_leaves_no_recovery_half_done(rig, fault, mome
     strike(rig, FAULTS[fault], moment, fault)
 
 
-@pytest.mark.parametrize("server", ["redis", "minio", "kafka"] if LONG else ["minio"])
-def test_services_stop_and_start_during_an_outage(rig, server):
-    rig.prepare()
-    rig.load.wait_for_progress()
-    # The second journal runs on, through an outage that is longer than the others.
-    names = [name for name in PROCESSES if name != "journal-2"]
-    with away(server, rig) as felt:
-        felt()
-        for name in names:
-            rig.processes[name].send_signal(signal.SIGTERM)
-        # Kubernetes kills after 30 s.
-        eventually(lambda: all(rig.processes[name].poll() is not None for name in names), 30, "the services to exit")
-        for name in names:
-            assert rig.processes[name].returncode == 0, rig.processes[name].log.read_text()
-            rig.start(name)
-        eventually(
-            lambda: rig.check_alive() or all("Trying again" in rig.processes[name].log.read_text() for name in names),
-            60,
-            "each new service to meet the outage",
-        )
-    rig.check_working()
-
-
 def test_an_empty_view_is_not_taken_for_the_truth(rig, monkeypatch):
     rig.prepare()
     rig.load.wait_for_progress()
@@ -97,4 +74,30 @@ if LONG:
                 assert agent.returncode == 0
             finally:
                 agent.kill()
+        rig.check_working()
+
+    @pytest.mark.parametrize("server", ["redis", "minio", "kafka"])
+    def test_services_stop_and_start_during_an_outage(rig, server):
+        rig.prepare()
+        rig.load.wait_for_progress()
+        # The second journal runs on, through an outage that is longer than the others.
+        names = [name for name in PROCESSES if name != "journal-2"]
+        with away(server, rig) as felt:
+            felt()
+            for name in names:
+                rig.processes[name].send_signal(signal.SIGTERM)
+            # Kubernetes kills after 30 s.
+            eventually(
+                lambda: all(rig.processes[name].poll() is not None for name in names), 30, "the services to exit"
+            )
+            for name in names:
+                assert rig.processes[name].returncode == 0, rig.processes[name].log.read_text()
+                rig.start(name)
+            eventually(
+                lambda: (
+                    rig.check_alive() or all("Trying again" in rig.processes[name].log.read_text() for name in names)
+                ),
+                60,
+                "each new service to meet the outage",
+            )
         rig.check_working()
