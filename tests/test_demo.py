@@ -18,7 +18,7 @@ def test_the_demo_runs_twice_beside_other_work(embedded):
     assert result["steps_during_recovery"] > 0
     assert {one.removeprefix(result["prefix"]) for one in result["removed"]} == REMOVED
     assert "OK: all 10 keys are equal" in embedded.cli("demo").stdout
-    findings = embedded.cli("findings", "--json").json["findings"]
+    findings = embedded.cli("findings", "--all", "--json").json["findings"]
     assert [(one["action"].partition("/")[2], len(one["held_by"])) for one in findings] == [("price-31", 1)] * 2
     assert embedded.swarm.state("prices") == {"copper": 1}
     assert embedded.verify().ok

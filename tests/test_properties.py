@@ -20,7 +20,7 @@ from model import APPLIED, DUPLICATE, INVALID, REACHES, TAINTED, Action, Model, 
 from unpoison.core.commands import Target
 from unpoison.core.verdicts import Verdict
 from unpoison.sdk import operating
-from unpoison.storage.history import building, lineage, rollback, snapshots
+from unpoison.storage.history import building, lineage, parts, rollback, snapshots
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.history.verify import verify
 from unpoison.storage.log.sqlite import SqliteLog
@@ -380,6 +380,8 @@ def test_long_histories_match_the_model(monkeypatch):
     monkeypatch.setattr(building, "MERGE_LAYERS", 2)
     monkeypatch.setattr(draft, "_STRIDE_RECORDS", 1)
     monkeypatch.setattr(lineage, "_LINES_AT_ONCE", 2)
+    monkeypatch.setattr(parts, "PART_ITEMS", 2)
+    monkeypatch.setattr(parts, "_LOOK_SECONDS", 0)
 
     def counted(*args):
         bases = snapshots.clean_bases(*args)

@@ -22,6 +22,8 @@ Parsed = tuple[int, bytes, Action | None, Verdict | None]
 """An offset, the record, its action or what is left of it, and a verdict if the record alone decides one."""
 
 _MISFITS_KEPT = 20
+_REMEMBERED_KEYS = 4096
+_REMEMBERED_BYTES = 256
 
 
 class Moved(Exception):
@@ -56,8 +58,16 @@ class Folding:
     """
 
     def __init__(
-        self, store: Store, shard: int, head: Head, carriers: Carriers, compressor: zstandard.ZstdCompressor
+        self,
+        store: Store,
+        shard: int,
+        head: Head,
+        carriers: Carriers,
+        compressor: zstandard.ZstdCompressor,
+        remembered: dict[Slot, bytes | None],
     ) -> None:
+        """`remembered` has some values as of `head`, which saves asking for them. It is brought up to the batch's end."""
+        self._remembered = remembered
         self.verdicts: dict[int, Verdict] = {}
         self._store, self._shard, self._head, self._carriers = store, shard, head, carriers
         self._indexer = index.Indexer(compressor)
@@ -118,20 +128,34 @@ class Folding:
         return verdict or Verdict("refused", "tainted", f"{how}, which the recovery {recovery!r} took out")
 
     def _fold(self, accepted: list[tuple[int, Action]]) -> fold.Writes:
-        stored: dict[Slot, bytes | None] = {}
-        if slots := fold.needs_value(((action.partition, op.key), op) for _, action in accepted for op in action.ops):
+        ops = [(offset, (action.partition, op.key), op) for offset, action in accepted for op in action.ops]
+        needed, remembered = fold.needs_value(ops), self._remembered
+        stored = {slot: remembered[slot] for slot in needed if slot in remembered}
+        if slots := [slot for slot in needed if slot not in stored]:
             head, values = self._store.view.values(self._shard, slots, shallow=True)
             if head is None or head.position != self._head.position:
                 raise Moved
-            stored = dict(zip(slots, values, strict=True))
+            stored.update(zip(slots, values, strict=True))
         delta = fold.Delta(stored)
         state, apply = delta.state, fold.apply
-        for offset, action in accepted:
-            for op in action.ops:
-                if misfit := apply(state, (action.partition, op.key), op):
-                    earlier = self.verdicts.get(offset, APPLIED).misfits
-                    self.verdicts[offset] = Verdict("applied", misfits=(*earlier, misfit)[:_MISFITS_KEPT])
-        return delta.writes()
+        for offset, slot, op in ops:
+            if misfit := apply(state, slot, op):
+                earlier = self.verdicts.get(offset, APPLIED).misfits
+                self.verdicts[offset] = Verdict("applied", misfits=(*earlier, misfit)[:_MISFITS_KEPT])
+        writes = delta.writes()
+        self._remember(needed, writes)
+        return writes
+
+    def _remember(self, needed: list[Slot], writes: fold.Writes) -> None:
+        remembered = self._remembered
+        if len(remembered) > _REMEMBERED_KEYS:
+            remembered.clear()
+        for slot in writes.values.keys() & remembered.keys():
+            del remembered[slot]
+        for slot in needed:
+            data = writes.values.get(slot, b"[]")  # Only a list that has at most grown is not among the values.
+            if data is None or len(data) <= _REMEMBERED_BYTES:
+                remembered[slot] = data
 
     def _answer_duplicates(self, duplicates: dict[int, int]) -> None:
         if duplicates:

@@ -2,10 +2,14 @@
 
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 
 from msgspec.structs import replace
 
 from unpoison.core.errors import HistoryGap, Unavailable
+from unpoison.core.routing import Place
+from unpoison.core.verdicts import APPLIED, Verdict
+from unpoison.storage.history.parts import Preloading
 from unpoison.storage.history.records import Records
 from unpoison.storage.history.rounds import BARRIER_SECONDS, Rounds
 from unpoison.storage.log import Fetched
@@ -18,6 +22,7 @@ from unpoison_journal.shard import BATCH_RECORDS, ShardJournal
 _CHECK_SECONDS = 0.25
 _BARRIER_POLL_SECONDS = 0.002
 _BACKLOG_RECORDS = 20_000
+_OVERLAP_RECORDS = 200
 
 logger = logging.getLogger(__name__)
 
@@ -35,32 +40,60 @@ class Journal:
         self._reached: dict[int, int] = {}
         self._standing_since: dict[int, float] = {}
         self._checked: float | None = None
+        self._pool = ThreadPoolExecutor(3, "unpoison-fold")
+        self._preloading = Preloading(store, self._rounds)
 
     def step(self, wait_seconds: float = 0) -> bool:
         """Do the work at hand, after waiting for some if there is none. Returns whether a shard moved."""
         try:
             self._check_shards()
-            self._fetch(wait_seconds)
-            moved = False
+            self._fetch(0 if self._preloading.step(self._shards) else wait_seconds)
+            busy = {shard: journal for shard, journal in self._shards.items() if journal.has_work}
+            self._fold(busy)
             for shard, journal in list(self._shards.items()):
-                if journal.has_work:
-                    moved = True
-                    self._advance(shard, journal.step)
-                if shard in self._shards and journal.has_to_forget and not journal.standing:
-                    moved = True
+                if journal.has_to_forget and not journal.standing:
+                    busy[shard] = journal
                     self._advance(shard, journal.forget)
-            return self._pass_barriers() or moved
+            return self._pass_barriers() or bool(busy)
         except BaseException:
-            # What is in memory may be ahead of the view. It is all derived, so it is dropped and read again.
-            for shard in list(self._shards):
-                self._release(shard)
+            self._release_all()
             raise
+
+    def judge(self, place: Place, record: bytes) -> Verdict | None:
+        """Fold a record that this process has just appended, without reading it back. None unless it is the next one."""
+        shard, offset = place
+        journal = self._shards.get(shard)
+        if journal is None or not journal.head.position == journal.fetched == offset or shard in self._detached:
+            return None
+        try:
+            self._take(Fetched(shard, [(offset, record)], offset + 1))
+            self._reader.seek(shard, offset + 1)
+            self._advance(shard, journal.step)
+        except BaseException:
+            self._release_all()
+            raise
+        return journal.verdicts.get(offset, APPLIED) if journal.head.position > offset else None
+
+    def _fold(self, busy: dict[int, ShardJournal]) -> None:
+        steps: dict[int, Callable[[], None]] = {shard: journal.step for shard, journal in busy.items()}
+        if not self._store.drive and sum(len(journal.pending) >= _OVERLAP_RECORDS for journal in busy.values()) > 1:
+            # Python folds one shard's batch while Redis writes another's.
+            futures = {shard: self._pool.submit(step) for shard, step in steps.items()}
+            wait(futures.values())
+            steps = {shard: future.result for shard, future in futures.items()}
+        for shard, step in steps.items():
+            self._advance(shard, step)
 
     def _advance(self, shard: int, work: Callable[[], None]) -> None:
         try:
             work()
             self._reached[shard] = self._shards[shard].head.position
         except Moved:
+            self._release(shard)
+
+    def _release_all(self) -> None:
+        """What is in memory may be ahead of the view. It is all derived, so it is dropped and read again."""
+        for shard in list(self._shards):
             self._release(shard)
 
     def _release(self, shard: int) -> None:
@@ -113,12 +146,13 @@ class Journal:
         for shard in sorted(self._detached):
             if not self._shards[shard].pending:
                 self._refill(shard)
-        if any(journal.has_work for journal in self._shards.values()):
-            return
         standing = any(journal.standing for journal in self._shards.values())
         timeout = min(wait_seconds, _BARRIER_POLL_SECONDS) if standing else wait_seconds
-        for batch in self._reader.poll(timeout, 4 * BATCH_RECORDS):
-            self._take(batch)
+        backlogs = [len(journal.pending) for journal in self._shards.values() if journal.has_work]
+        # Kafka hands over one shard's records at a time, and only batches of several shards can overlap.
+        if not backlogs or (len(backlogs) < len(self._shards) and max(backlogs) < _BACKLOG_RECORDS // 2):
+            for batch in self._reader.poll(0 if backlogs else timeout, 4 * BATCH_RECORDS):
+                self._take(batch)
 
     def _take(self, batch: Fetched) -> None:
         journal = self._shards[batch.shard]
@@ -171,5 +205,6 @@ class Journal:
         return bool(passing)
 
     def close(self) -> None:
+        self._pool.shutdown()
         self._reader.close()
         self._group.close()

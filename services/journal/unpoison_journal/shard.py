@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from unpoison.core import fold
 from unpoison.core.ledger import Carriers
 from unpoison.core.rounds import Barrier, Outcome, decode_barrier, first_differences
+from unpoison.core.routing import Slot
 from unpoison.core.verdicts import BARRIER, Verdict
 from unpoison.storage.history import index
 from unpoison.storage.history.lineage import ViewLineage
@@ -35,10 +36,13 @@ class ShardJournal:
         """The position up to which `pending` has all records."""
         self.duplicates: dict[int, Verdict] = {}
         """Among `pending`, by the archive's word. Their first copies may be pruned."""
+        self.verdicts: dict[int, Verdict] = {}
+        """Those of the last batch that are anything but plainly applied."""
         self.standing: int | None = None
         """The round at whose barrier the shard waits."""
         self._store, self._rounds, self._shard = store, rounds, shard
         self._compressor = zstandard.ZstdCompressor(level=1)
+        self._remembered: dict[Slot, bytes | None] = {}
         self._carriers = Carriers(rounds.refresh(head.round))
         for carrier in ViewLineage(store).carriers(shard, head.position) if head.round else ():
             self._carriers.add(carrier.id, carrier.recovery)
@@ -49,8 +53,10 @@ class ShardJournal:
 
     @property
     def _horizon(self) -> int:
-        prunes = (prune for prune in reversed(self._rounds.ledger.prunes) if prune.round <= self.head.round)
-        return next((prune.horizons[self._shard].position for prune in prunes), 0)
+        for prune in reversed(self._rounds.ledger.prunes):
+            if prune.round <= self.head.round:
+                return prune.horizons[self._shard].position
+        return 0
 
     @property
     def has_to_forget(self) -> bool:
@@ -76,8 +82,9 @@ class ShardJournal:
             size += len(record)
         position = self.pending[0][0] if self.pending else self.fetched
         if position > self.head.position:
-            folding = Folding(self._store, self._shard, self.head, self._carriers, self._compressor)
+            folding = Folding(self._store, self._shard, self.head, self._carriers, self._compressor, self._remembered)
             self._commit(folding.batch(records, position, self._horizon))
+            self.verdicts = folding.verdicts
             self._tell_operator(folding.verdicts)
         if barrier:
             self.standing = barrier.barrier
@@ -89,6 +96,7 @@ class ShardJournal:
     def resume(self) -> None:
         """Pass the barrier, whose round is decided."""
         head = self.head
+        self._remembered.clear()
         outcome = self._rounds.ledger.outcomes.get(self.standing or 0)
         indexer = index.Indexer(self._compressor)
         indexer.verdict(head.position, BARRIER)

@@ -9,6 +9,7 @@ from unpoison.core import fold
 from unpoison.core.errors import Unavailable
 from unpoison.core.rounds import Claim, Outcome, Staged
 from unpoison.core.routing import Cut
+from unpoison.storage.history.parts import Parts
 from unpoison.storage.history.rounds import BARRIER_SECONDS, Rounds
 from unpoison.storage.planning.draft import Draft, current_cut
 from unpoison.storage.progress import Progress
@@ -33,6 +34,7 @@ class Round:
         self._store, self._rounds, self._draft, self._progress = store, rounds, draft, progress
         self._after = rounds.ledger.round
         self._stage = store.clock.secret()
+        self._parts = Parts(store, rounds, self._stage)
         self._stage_writes = [0] * store.layout.shards
 
     def run(self, intent: Outcome, check: Callable[[], None]) -> Outcome:
@@ -80,7 +82,8 @@ class Round:
             gap = sum(cut) - sum(draft.cut) + len(draft.repair.unstaged) * (not any(self._stage_writes))
             draft.advance(cut)
             self._stage_changes()
-            if gap <= _SMALL_GAP_RECORDS:
+            self._parts.collect(draft.members, draft.closure)
+            if not self._parts.store_if_large() and gap <= _SMALL_GAP_RECORDS:
                 break
 
     def _stage_changes(self) -> None:
@@ -117,12 +120,14 @@ class Round:
         draft.advance(barriers)
         check()
         self._stage_changes()
+        rest = self._parts.collect(draft.members, draft.closure)
         return structs.replace(
             intent,
             round=claim.round,
             barriers=barriers,
-            members=draft.members,
-            windows=draft.closure.windows() if draft.closure else [],
+            parts=self._rounds.ledger.preloaded(self._stage),
+            members=rest.members,
+            windows=rest.windows,
             staged=Staged(self._stage, tuple(self._stage_writes)),
             time=self._store.clock.now(),
         )

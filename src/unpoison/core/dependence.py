@@ -80,6 +80,7 @@ class Closure:
         self.reach, self._ignore, self._began, self._known = reach, frozenset(ignore), began, known
         self._ids: dict[str, Place] = {}
         self._exposed: KeyTable[_Exposure] = KeyTable()
+        self._changed: dict[Slot, _Exposure] = {}
         self._earliest: dict[str, Place] = {}
         self._early_reads: list[tuple[Place, str, Read]] = []
 
@@ -108,8 +109,10 @@ class Closure:
                     found.setdefault(entry.place, Cause("partition", earliest))
         return self._grow(found)
 
-    def windows(self) -> list[Window]:
-        return [Window(*slot, exposure.spans) for slot, exposure in self._exposed.items() if exposure.spans]
+    def take_windows(self) -> list[Window]:
+        """Those that have changed since the last call."""
+        changed, self._changed = self._changed, {}
+        return [Window(*slot, exposure.spans[:]) for slot, exposure in changed.items()]
 
     def _grow(self, found: dict[Place, Cause]) -> list[Entry]:
         added: list[Entry] = []
@@ -163,6 +166,7 @@ class Closure:
                 insort(exposure.spans, span)
                 exposure.sources[span[0]] = entry.place
                 fresh.setdefault(slot, []).append(span)
+                self._changed[slot] = exposure
         return fresh
 
     def _end_exposures(self, entry: Entry) -> None:
@@ -171,6 +175,7 @@ class Closure:
                 exposure = self._exposed.get((entry.action.partition, op.key))
                 if exposure and exposure.spans and exposure.spans[-1][1] == OPEN:
                     exposure.spans[-1] = (exposure.spans[-1][0], entry.offset)
+                    self._changed[entry.action.partition, op.key] = exposure
 
     def _judge_reads(self, reads: Iterable[tuple[Place, str, Read]], found: dict[Place, Cause]) -> None:
         for place, partition, read in reads:

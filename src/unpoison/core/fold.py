@@ -1,7 +1,7 @@
 """State is the fold of ops. This is the only place that gives them their meaning."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -94,11 +94,9 @@ def from_json(data: bytes | None) -> Any:
     return ABSENT if data is None else msgspec.json.decode(data)
 
 
-def needs_value(ops: Iterable[tuple[Slot, Op]]) -> list[Slot]:
-    """The keys whose first op builds on what they held before."""
-    first: dict[Slot, str] = {}
-    for slot, op in ops:
-        first.setdefault(slot, op.op)
+def needs_value(ops: Sequence[tuple[int, Slot, Op]]) -> list[Slot]:
+    """The keys whose first op builds on what they held before. Each op comes with its offset and its key."""
+    first = {slot: op.op for _, slot, op in reversed(ops)}
     return [slot for slot, name in first.items() if name != "set" and name != "delete"]
 
 

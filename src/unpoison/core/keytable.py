@@ -22,11 +22,6 @@ class KeyTable(Generic[T]):
     def setdefault(self, slot: Slot, default: T) -> T:
         return self.partitions.setdefault(slot[0], {}).setdefault(slot[1], default)
 
-    def items(self) -> Iterator[tuple[Slot, T]]:
-        for partition, keys in self.partitions.items():
-            for key, item in keys.items():
-                yield (partition, key), item
-
     def matching(self, partition: str, read: Read) -> Iterator[tuple[str, T]]:
         """The keys of `partition` that `read` names."""
         keys = self.partitions.get(partition)

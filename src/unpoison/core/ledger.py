@@ -9,7 +9,7 @@ from unpoison.core.action import Action
 from unpoison.core.keytable import KeyTable
 from unpoison.core.reach import LINKS, links
 from unpoison.core.redoing import redo_group
-from unpoison.core.rounds import Held, Horizon, Member, Outcome
+from unpoison.core.rounds import Held, Horizon, Member, Outcome, Part
 from unpoison.core.routing import Cut, Layout, Place, position_of
 from unpoison.core.spans import OPEN, Span
 
@@ -40,6 +40,8 @@ class _Hold:
 
     recovery: Recovery
     outcome: Outcome
+    members: list[Member] = field(default_factory=list)
+    parts: int = 0
 
     def stands_after(self, round: int) -> bool:
         undo = self.recovery.undo
@@ -59,9 +61,10 @@ class Ledger:
         self.outcomes: dict[int, Outcome] = {}
         self.recoveries: dict[str, Recovery] = {}
         self._holds: list[_Hold] = []
+        self._preloaded: dict[str, _Hold] = {}
         self._by_id: dict[str, list[_Hold]] = defaultdict(list)
         self._by_place: dict[Place, list[_Hold]] = defaultdict(list)
-        self._windows: KeyTable[list[tuple[_Hold, list[Span]]]] = KeyTable()
+        self._windows: KeyTable[dict[_Hold, list[Span]]] = KeyTable()
 
     def add(self, outcome: Outcome) -> None:
         if outcome.round != self.decided + 1:
@@ -71,11 +74,10 @@ class Ledger:
             self.horizon = tuple(horizon.position for horizon in outcome.horizons)
         elif outcome.kind == "extend":
             self.recoveries[outcome.recovery].extensions.append(outcome)
-            self._index(_Hold(self.recoveries[outcome.recovery], outcome))
+            self._hold(self.recoveries[outcome.recovery], outcome)
         elif outcome.kind in ("recover", "undo"):
-            hold = _Hold(Recovery(outcome), outcome)
+            hold = self._hold(Recovery(outcome), outcome)
             self.recoveries[hold.recovery.id] = hold.recovery
-            self._index(hold)
             if outcome.kind == "undo":
                 self.recoveries[outcome.recovery].undo = outcome
                 self._by_id[hold.recovery.id].append(hold)
@@ -84,14 +86,35 @@ class Ledger:
             self.round = outcome.round
         self.decided = outcome.round
 
-    def _index(self, hold: _Hold) -> None:
-        outcome = hold.outcome
+    def preloaded(self, stage: str) -> int:
+        """How many of a stage's parts are indexed."""
+        return self._preloaded[stage].parts if stage in self._preloaded else 0
+
+    def preload(self, stage: str, part: Part) -> None:
+        """Index a part ahead of its outcome. Until that comes, it belongs to a round that never does."""
+        if stage not in self._preloaded:
+            never = Outcome(round=OPEN, kind="recover", barriers=(OPEN,) * self._layout.shards)
+            self._preloaded[stage] = _Hold(Recovery(never), never)
+        self._index(self._preloaded[stage], part)
+        self._preloaded[stage].parts += 1
+
+    def _hold(self, recovery: Recovery, outcome: Outcome) -> _Hold:
+        hold = (
+            self._preloaded.pop(outcome.staged.name) if outcome.parts and outcome.staged else _Hold(recovery, outcome)
+        )
+        hold.recovery, hold.outcome = recovery, outcome
+        self._index(hold, outcome)
+        outcome.members = hold.members
         self._holds.append(hold)
-        for member in outcome.members:
+        return hold
+
+    def _index(self, hold: _Hold, part: Part | Outcome) -> None:
+        hold.members += part.members
+        for member in part.members:
             self._by_id[member.id].append(hold)
             self._by_place[member.shard, member.offset].append(hold)
-        for window in outcome.windows:
-            self._windows.setdefault((window.partition, window.key), []).append((hold, window.spans))
+        for window in part.windows:
+            self._windows.setdefault((window.partition, window.key), {})[hold] = window.spans
 
     def standing(self) -> list[Recovery]:
         return [recovery for recovery in self.recoveries.values() if recovery.undo is None]
@@ -112,7 +135,7 @@ class Ledger:
 
     def holders(self, place: Place) -> list[str]:
         """The standing recoveries that have this action in their set."""
-        return [hold.recovery.id for hold in self._by_place.get(place, ()) if hold.recovery.undo is None]
+        return [hold.recovery.id for hold in self._by_place.get(place, ()) if hold.stands_after(self.round)]
 
     def held(self, round: int, without: str | None = None) -> list[Held]:
         """For each shard, what was held out after `round`, leaving one recovery aside."""
@@ -148,7 +171,7 @@ class Ledger:
                 continue
             shard, position = self._layout.shard_of(partition), position_of(read.at)
             for key, windows in self._windows.matching(partition, read):
-                for hold, seen in windows:
+                for hold, seen in windows.items():
                     if (
                         position <= hold.outcome.barriers[shard]
                         and hold.stands_after(round)

@@ -108,6 +108,14 @@ class Horizon(Struct, frozen=True):
     """For the sweep: every refused action below that depends on a recovery, whether or not its shard could know."""
 
 
+class Part(Struct, kw_only=True):
+    """Some of a large set, stored before the round so that the pause need not wait for it. A later window replaces one."""
+
+    v: int = 1
+    members: list[Member] = []
+    windows: list[Window] = []
+
+
 class Staged(Struct, frozen=True):
     """Where repaired values wait in the view, and how many writes each shard's stage has had."""
 
@@ -128,6 +136,8 @@ class Outcome(Struct, kw_only=True):
     ignore: tuple[Slot, ...] = ()
     compensate: Mode = "run"
     barriers: Cut = ()
+    parts: int = 0
+    """How many parts, stored under the stage's name, come before `members` and `windows`."""
     members: list[Member] = []
     windows: list[Window] = []
     horizons: list[Horizon] = []

@@ -9,9 +9,12 @@ import logging
 import threading
 
 from unpoison.core.errors import UnpoisonError
+from unpoison.core.routing import Place
+from unpoison.core.verdicts import Verdict
 from unpoison.runtime.services import Service, ServiceName, make_service, run
 from unpoison.runtime.settings import Settings
 from unpoison.storage.store import Store
+from unpoison_journal import Journal
 
 _BACKGROUND: tuple[ServiceName, ...] = ("detector", "replayer", "snapshotter")
 
@@ -23,7 +26,7 @@ class _SharedJournal:
 
     ready = True
 
-    def __init__(self, journal: Service, stop: threading.Event) -> None:
+    def __init__(self, journal: Journal, stop: threading.Event) -> None:
         self._journal, self._stop = journal, stop
         self._lock = threading.Lock()
 
@@ -34,6 +37,10 @@ class _SharedJournal:
             self._stop.wait(wait_seconds)
         return moved
 
+    def judge(self, place: Place, record: bytes) -> Verdict | None:
+        with self._lock:
+            return self._journal.judge(place, record)
+
     def close(self) -> None:
         self._journal.close()
 
@@ -41,8 +48,8 @@ class _SharedJournal:
 class Embedded:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._stop = store, threading.Event()
-        journal = _SharedJournal(make_service("journal", store, settings), self._stop)
-        store.drive = journal.step
+        journal = _SharedJournal(Journal(store), self._stop)
+        store.drive, store.judge = journal.step, journal.judge
         # A process may have died between writing the log and folding it.
         store.catch_up()
         self._services: dict[ServiceName, Service] = {name: make_service(name, store, settings) for name in _BACKGROUND}

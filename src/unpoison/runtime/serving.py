@@ -1,5 +1,6 @@
 """`unpoison serve`: one service as a process."""
 
+import gc
 import logging
 import os
 import signal
@@ -48,6 +49,8 @@ def serve(name: ServiceName, settings: Settings) -> None:
         if settings.ready_file:
             settings.ready_file.touch()
 
+    # Batches make many short-lived objects with no cycles. A full collection could also fall into a pause.
+    gc.set_threshold(50_000, 20, 100)
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

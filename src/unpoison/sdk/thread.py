@@ -113,7 +113,7 @@ class BaseThread:
             raise
         step._ended, self._last = True, step.id
         self._carried_reads, self._carried_parents = {}, {}
-        self._heed(step.id, publishing.verdict_of(self._store, place))
+        self._heed(step.id, publishing.verdict_of(self._store, place, record))
 
     def _heed(self, action: str, verdict: Verdict) -> None:
         if verdict.reason == "tainted":

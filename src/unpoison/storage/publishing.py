@@ -44,16 +44,18 @@ def send(store: Store, record: Outgoing) -> Place:
     return record[0], store.log.append("actions", [record])[0]
 
 
-def verdict_of(store: Store, place: Place) -> Verdict:
+def verdict_of(store: Store, place: Place, record: Outgoing | None = None) -> Verdict:
     """For a duplicate, the verdict of the first copy."""
     shard, offset = place
-    store.wait_for(shard, offset + 1)
-    verdict = ViewLineage(store).verdicts(shard, offset, offset + 1).get(offset, APPLIED)
+    if (verdict := store.judge(place, record[2]) if store.judge and record else None) is None:
+        store.wait_for(shard, offset + 1)
+        verdict = ViewLineage(store).verdicts(shard, offset, offset + 1).get(offset, APPLIED)
     return verdict.first or verdict
 
 
 def publish(store: Store, action: Action) -> Verdict:
-    return verdict_of(store, send(store, record_of(store, action)))
+    record = record_of(store, action)
+    return verdict_of(store, send(store, record), record)
 
 
 class Problem(Struct, frozen=True):

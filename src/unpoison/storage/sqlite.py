@@ -15,7 +15,9 @@ _BUSY_SECONDS = 60
 
 
 class Database:
-    def __init__(self, path: Path, schema: str, synchronous: Literal["FULL", "NORMAL"]) -> None:
+    def __init__(
+        self, path: Path, schema: str, synchronous: Literal["FULL", "NORMAL"], checkpoint_pages: int = 1000
+    ) -> None:
         self._path = path
         self._lock = threading.RLock()
         try:
@@ -23,7 +25,10 @@ class Database:
             # Switching to WAL does not wait for other openers, so they take turns.
             with FileLock(path.with_suffix(".lock")):
                 self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-                self._db.executescript(f"PRAGMA journal_mode=WAL; PRAGMA synchronous={synchronous}; {schema}")
+                self._db.executescript(
+                    f"PRAGMA journal_mode=WAL; PRAGMA synchronous={synchronous};"
+                    f"PRAGMA wal_autocheckpoint={checkpoint_pages}; {schema}"
+                )
         except (OSError, sqlite3.Error) as error:
             raise Unavailable(f"cannot open {path}: {error}. Check UNPOISON_DIR.") from error
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from unpoison.core.errors import Unavailable
-from unpoison.core.routing import Cut, Layout
+from unpoison.core.routing import Cut, Layout, Place
+from unpoison.core.verdicts import Verdict
 from unpoison.storage import sealed
 from unpoison.storage.clock import Clock
 from unpoison.storage.log import Log
@@ -30,6 +31,8 @@ class Store:
     timeout_seconds: float = 30
     drive: Callable[[], bool] | None = None
     """Embedded, whoever waits for the view runs the journal. Returns whether a shard moved."""
+    judge: Callable[[Place, bytes], Verdict | None] | None = None
+    """Embedded, a publisher hands its record straight to the journal, and most often gets the verdict at once."""
     redact: Redact | None = None
 
     @property

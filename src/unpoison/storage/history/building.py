@@ -46,10 +46,10 @@ def _changes(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snap
     repaired = {slot for slot, offset in differences.items() if offset < start}
     delta = fold.Delta({})
     for segment in Records(store).read(shard, start, end):
-        ops = [(slot, op) for _, slot, op in live_ops(store, segment, held) if slot not in repaired]
+        ops = [live for live in live_ops(store, segment, held) if live[1] not in repaired]
         if last and (slots := [slot for slot in fold.needs_value(ops) if slot not in delta.state]):
             delta.load(layers.lookup(store.objects, last.layers, slots, shallow=True))
-        for slot, op in ops:
+        for _, slot, op in ops:
             fold.apply(delta.state, slot, op)
     if repaired:
         delta.state.update(replay(store, ledger, shard, repaired, held, end, logger.warning)[0])

@@ -90,12 +90,14 @@ class Indexer:
                 line(f"r{source}{len(read.key)}:{read.key}{position_of(read.at):012x}{at}")
         if accepted:
             for op in action.ops:
-                if op.op in ("append", "merge") or (
-                    op.op == "incr" and not (type(op.value) is int and abs(op.value) < _PLAIN)
-                ):
-                    line(f"n{own}{len(op.key)}:{op.key}{at}")
-            for key, resets in action.touched().items():
-                line(f"{'s' if resets else 'w'}{own}{len(key)}:{key}{at}")
+                # An action that both resets a key and builds on it gets both lines. Readers take each offset once.
+                kind, written = op.op, f"{own}{len(op.key)}:{op.key}{at}"
+                if kind == "set" or kind == "delete":
+                    line("s" + written)
+                else:
+                    line("w" + written)
+                    if kind != "incr" or type(op.value) is not int or not -_PLAIN < op.value < _PLAIN:
+                        line("n" + written)
 
     def verdict(self, offset: int, verdict: Verdict) -> None:
         self.lines.append(f"x{offset:012x}{_encode(verdict).decode()}")

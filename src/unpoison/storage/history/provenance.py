@@ -58,7 +58,7 @@ class Provenance:
         while not reset and (resets := self._lineage.writes("s", [(slot, 0, before)], self._cut, -64)[0]):
             reset, before = [at for at in resets if self._live(shard, at, end)][:1], resets[-1]
         (writes,) = self._lineage.writes("w", [(slot, max(reset, default=0), end)], self._cut)
-        return [(shard, at) for at in reversed(reset + writes) if self._live(shard, at, end)]
+        return [(shard, at) for at in sorted({*reset, *writes}, reverse=True) if self._live(shard, at, end)]
 
     def _writers(self, partition: str, position: int) -> Iterator[Entry]:
         shard = self._store.layout.shard_of(partition)

@@ -2,9 +2,9 @@
 
 from msgspec import Struct
 
-from unpoison.core.errors import Refused
+from unpoison.core.errors import HistoryGap, Refused
 from unpoison.core.ledger import Ledger
-from unpoison.core.rounds import Claim, Outcome
+from unpoison.core.rounds import Claim, Outcome, Part
 from unpoison.storage import sealed
 from unpoison.storage.store import Store
 
@@ -36,13 +36,34 @@ class Rounds:
             outcome = sealed.load(self._objects, f"outcomes/{ledger.decided + 1:010d}", Outcome)
             if outcome is None:
                 break
-            ledger.add(outcome)
+            self._add(outcome)
         return ledger
 
+    def _add(self, outcome: Outcome) -> None:
+        while outcome.staged and self.preload(outcome.staged.name, outcome.parts):
+            pass
+        self.ledger.add(outcome)
+
+    def put_part(self, stage: str, part: Part) -> None:
+        sealed.decide(self._objects, f"parts/{stage}/{self.ledger.preloaded(stage):06d}", part)
+        self.ledger.preload(stage, part)
+
+    def preload(self, stage: str, parts: int) -> bool:
+        """Read the next of a stage's parts. Returns whether there was one left."""
+        if (number := self.ledger.preloaded(stage)) >= parts:
+            return False
+        if (part := sealed.load(self._objects, name := f"parts/{stage}/{number:06d}", Part)) is None:
+            raise HistoryGap(f"the object {name}, a part of a recovery's set, is missing. Restore it from a backup.")
+        self.ledger.preload(stage, part)
+        return True
+
     def claimed(self, round: int) -> Claim | None:
-        if self._claim is None or self._claim.round != round:
-            self._claim = sealed.load(self._objects, f"claims/{round:010d}", Claim) if 0 < round < 10**10 else None
-        return self._claim
+        claim = self._claim
+        if claim is None or claim.round != round:
+            claim = self._claim = (
+                sealed.load(self._objects, f"claims/{round:010d}", Claim) if 0 < round < 10**10 else None
+            )
+        return claim
 
     def claim(self) -> Claim | None:
         """Claim the round after the last one known to be decided, unless another replayer has."""
@@ -53,7 +74,7 @@ class Rounds:
         """Try to write a round's outcome, and return the one that won."""
         winner = sealed.decide(self._objects, f"outcomes/{outcome.round:010d}", outcome)
         if winner.round == self.ledger.decided + 1:
-            self.ledger.add(winner)
+            self._add(winner)
         return winner
 
     def abort(self, round: int) -> Outcome:

@@ -42,18 +42,21 @@ def _whole(db: sqlite3.Connection, shard: int, name: bytes, data: bytes) -> byte
     return join_lists([data, *(tail for (tail,) in tails)])
 
 
+def _each(db: sqlite3.Connection, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
+    if rows:
+        db.executemany(statement, rows)
+
+
 def _replace(db: sqlite3.Connection, shard: int, values: list[tuple[bytes, bytes | None]]) -> None:
-    db.executemany("DELETE FROM tails WHERE shard = ? AND name = ?", [(shard, name) for name, _ in values])
-    db.executemany("REPLACE INTO state VALUES (?, ?, ?)", [(shard, name, data) for name, data in values if data])
-    db.executemany(
-        "DELETE FROM state WHERE shard = ? AND name = ?", [(shard, name) for name, data in values if not data]
-    )
+    _each(db, "DELETE FROM tails WHERE shard = ? AND name = ?", [(shard, name) for name, _ in values])
+    _each(db, "REPLACE INTO state VALUES (?, ?, ?)", [(shard, name, data) for name, data in values if data])
+    _each(db, "DELETE FROM state WHERE shard = ? AND name = ?", [(shard, name) for name, data in values if not data])
 
 
 class SqliteView:
     def __init__(self, path: Path, shards: int) -> None:
         # A power cut may take the view back in time, which the journal mends from the log.
-        self._db = Database(path, _SCHEMA, "NORMAL")
+        self._db = Database(path, _SCHEMA, "NORMAL", checkpoint_pages=10_000)
         self._shards = shards
 
     def heads(self) -> list[Head | None]:
@@ -131,20 +134,18 @@ class SqliteView:
             if writes := batch.writes:
                 _replace(db, shard, [(slot_name(slot).encode(), data) for slot, data in writes.values.items()])
                 tails = [(shard, slot_name(slot).encode(), head.position, data) for slot, data in writes.tails.items()]
-                db.executemany("INSERT INTO tails VALUES (?, ?, ?, ?)", tails)
+                _each(db, "INSERT INTO tails VALUES (?, ?, ?, ?)", tails)
             fields = [(shard, name.encode(), text.encode()) for name, text in batch.fields.items()]
-            db.executemany("REPLACE INTO fields VALUES (?, ?, ?)", fields)
+            _each(db, "REPLACE INTO fields VALUES (?, ?, ?)", fields)
             pages = [(shard, name.encode(), head.position, data) for name, data in batch.pages.items()]
-            db.executemany("INSERT INTO pages VALUES (?, ?, ?, ?)", pages)
-            db.executemany(
-                "INSERT OR IGNORE INTO lines VALUES (?, ?)", [(shard, line.encode()) for line in batch.index]
-            )
+            _each(db, "INSERT INTO pages VALUES (?, ?, ?, ?)", pages)
+            _each(db, "INSERT OR IGNORE INTO lines VALUES (?, ?)", [(shard, line.encode()) for line in batch.index])
             if batch.dropped_fields or batch.dropped_lines:
                 names = [(shard, name.encode()) for name in batch.dropped_fields]
-                db.executemany("DELETE FROM fields WHERE shard = ? AND name = ?", names)
-                db.executemany("DELETE FROM pages WHERE shard = ? AND name = ?", names)
+                _each(db, "DELETE FROM fields WHERE shard = ? AND name = ?", names)
+                _each(db, "DELETE FROM pages WHERE shard = ? AND name = ?", names)
                 lines = [(shard, line.encode()) for line in batch.dropped_lines]
-                db.executemany("DELETE FROM lines WHERE shard = ? AND line = ?", lines)
+                _each(db, "DELETE FROM lines WHERE shard = ? AND line = ?", lines)
             db.execute("REPLACE INTO heads VALUES (?, ?, ?, ?, ?)", (shard, *astuple(head)))
         return "done"
 
@@ -155,7 +156,7 @@ class SqliteView:
             elif db.execute("SELECT stage, writes FROM stages WHERE shard = ?", (shard,)).fetchone() != (name, writes):
                 return
             rows = [(shard, slot_name(slot).encode(), data) for slot, data in values.items()]
-            db.executemany("REPLACE INTO staged VALUES (?, ?, ?)", rows)
+            _each(db, "REPLACE INTO staged VALUES (?, ?, ?)", rows)
             db.execute("REPLACE INTO stages VALUES (?, ?, ?)", (shard, name, writes + 1))
 
     def settle(self, shard: int) -> None:
