@@ -135,9 +135,9 @@ def _planted_in(run: Run, action: Action) -> None:
 def tool_faults(items: list[Document]) -> None:
     schemas = partial(check_schema, {"get_reservation_details": compile_schema(_RESERVATION)})
     run = Run(Config(CONFIG.options, schemas))
-    for number, item in enumerate(items):
+    for item in items:
         action = msgspec.convert(item.fields, Action)
-        if action.kind == "tool_result" and number % 2:
+        if action.kind == "tool_result":
             _planted_in(run, action)
         found = run.feed(action)
         if action.kind == "tool_result" and action.name == "get_reservation_details":

@@ -99,7 +99,7 @@ def test_flagged_results_teach_nothing():
 
 
 def test_one_off_names_neither_fill_memory_nor_evict_a_baseline():
-    examiner = taught([5] * 500 + [{f"id{n}": n} for n in range(3 * MAX_FIELDS)], off=("shape",))
+    examiner = taught([5] * 500 + [{f"id{n:_}": n} for n in range(3 * MAX_FIELDS)], off=("shape",))
     stored = examiner.examiner.dump().outlier
     assert (len(stored), max(len(samples) for *_, samples in stored)) == (MAX_FIELDS + 1, WINDOW)
     assert list(examiner.examine(result(5000))) == ["outlier"]

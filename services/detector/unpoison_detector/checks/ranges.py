@@ -6,6 +6,7 @@ from statistics import median
 
 _MIN_SPREAD = 0.1
 """As a share of the median. It gives a constant history some room."""
+_LEAP = 8
 _MAD_TO_SIGMA, _DECILE_TO_SIGMA = 1.4826, 1 / 1.2816
 
 
@@ -45,5 +46,8 @@ class Fit:
             distance = self._logarithmic.distance(math.log(value))
         else:
             distance = self._linear.distance(value)
+        # Where values vary widely, deviations alone would let a slipped decimal point or a lost sign through.
+        if self._logarithmic and (value < 0 or value > _LEAP * self.high):
+            distance = max(distance, _LEAP)
         # A count that goes from 1 to 2 has doubled, and is no news.
         return min(distance, abs(value - self.median)) if self._whole else distance

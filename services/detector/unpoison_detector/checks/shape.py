@@ -13,7 +13,7 @@ _WINDOW = 64
 _MAX_TOOLS = 256
 _MAX_BYTES = 8192
 
-Shape = list[tuple[str, str, str]]
+Shape = tuple[list[tuple[str, str, str]], list[tuple[str, tuple[str, ...]]]]
 _decode = msgspec.msgpack.Decoder(Shape).decode
 
 
@@ -21,40 +21,32 @@ class _Usual:
     """In how many results each path was, with which types, and with which sets of fields."""
 
     def __init__(self, samples: Iterable[bytes]) -> None:
-        self.known = Counter(samples)
         self.types: dict[str, Counter[str]] = defaultdict(Counter)
-        self.fields: dict[str, Counter[frozenset[str]]] = defaultdict(Counter)
-        for sample, count in self.known.items():
-            shape = _decode(sample)
-            for parent, name, kind in shape:
+        self.fields: dict[str, set[frozenset[str]]] = defaultdict(set)
+        for sample, count in Counter(samples).items():
+            values, objects = _decode(sample)
+            for parent, name, kind in values:
                 self.types[parent + name][kind] += count
-            for path, names in _fields(shape).items():
-                self.fields[path][frozenset(names)] += count
+            for path, names in objects:
+                self.fields[path].add(frozenset(names))
 
     def breach(self, shape: Shape) -> str | None:
-        for parent, name, kind in shape:
+        values, objects = shape
+        for parent, name, kind in values:
             seen = self.types.get(parent + name)
             # Free text may happen to read as JSON.
             if seen and kind not in seen and seen.total() >= WARM_UP and (parent or "text" not in seen):
                 return f"{kind} at {parent}{name}, where its recent results have {' or '.join(sorted(seen))}"
-        for path, names in _fields(shape).items():
-            if (sets := self.fields.get(path)) and (count := sets.total()) >= WARM_UP:
-                if missing := frozenset.intersection(*sets) - names:
+        for path, names in objects:
+            if (sets := self.fields.get(path)) and (count := self.types[path]["an object"]) >= WARM_UP:
+                if missing := frozenset.intersection(*sets) - set(names):
                     return f"no {path}{min(missing)}, which its last {count} results with that object all had"
                 # An object whose fields vary may be a map, or have optional ones.
-                if len(sets) == 1 and (new := names.difference(*sets)):
+                if len(sets) == 1 and (new := set(names).difference(*sets)):
                     return (
                         f"a new field {path}{min(new)}; its last {count} results with that object had the same fields"
                     )
         return None
-
-
-def _fields(shape: Shape) -> dict[str, set[str]]:
-    fields: dict[str, set[str]] = {parent + name: set() for parent, name, kind in shape if kind == "an object"}
-    for parent, name, _ in shape:
-        if name != "[]" and parent in fields:
-            fields[parent].add(name)
-    return fields
 
 
 class Shapes:
@@ -66,13 +58,8 @@ class Shapes:
             return None
         if not subject.shape or _encoded(subject) in window.samples:
             return None
-        # A summary that has aged may lack a shape learned since, so only a fresh one may accuse.
-        shape = sorted(subject.shape)
-        if window.fit and not window.fit.breach(shape):
-            return None
-        if not window.fit or window.fit.known != Counter(window.samples):
-            window.fit = _Usual(window.samples)
-        breach = window.fit.breach(shape)
+        window.fit = window.fit or _Usual(window.samples)
+        breach = window.fit.breach(_shape(subject))
         return Suspicion(0.6, f"{subject.tool} returned {clip(breach, 400)}") if breach else None
 
     def learn(self, subject: Subject) -> None:
@@ -80,9 +67,13 @@ class Shapes:
             self.windows.learn((subject.tool, ""), subject.origin, [encoded])
 
 
+def _shape(subject: Subject) -> Shape:
+    return sorted(subject.shape), sorted(subject.objects)
+
+
 def _encoded(subject: Subject) -> bytes | None:
     try:
-        encoded = msgspec.msgpack.encode(sorted(subject.shape))
+        encoded = msgspec.msgpack.encode(_shape(subject))
     except UnicodeEncodeError:
         return None
     return encoded if len(encoded) <= _MAX_BYTES else None

@@ -15,6 +15,8 @@ _HUGE = 1e300
 _MIN_PROSE = 20
 _NUMBERS = frozenset((float, int, type(None)))
 """JavaScript writes NaN as null."""
+_ANY = ".*"
+_ID = re.compile(r"\d{4}")
 _TEXTS = ("text", "content", "page_content")
 _EMBEDDING = re.compile(r"(?<![a-z])(?:(embed(?:dings?)?)|vec(?:tors?)?)(?![a-z])", re.IGNORECASE)
 _TYPES = {dict: "an object", list: "a list", float: "a number", int: "a number", bool: "a boolean", type(None): "null"}
@@ -42,6 +44,8 @@ class Subject:
         """Of the output, by path. The items of a list share one."""
         self.shape: set[tuple[str, str, str]] = set()
         """For each value of the output: the path of its container, its name there, and its type."""
+        self.objects: set[tuple[str, tuple[str, ...]]] = set()
+        """The path and the fields of each object of the output."""
         self.vectors: list[Held] = []
         self.blobs: list[Held] = []
         self.prose: dict[str, list[str]] = {}
@@ -77,7 +81,10 @@ class Subject:
                         value if kind is float and abs(value) < _HUGE else real(value)
                     )
             elif kind is dict:
-                pending += [(path, "." + inner[:_MAX_PATH], item, value) for inner, item in islice(value.items(), room)]
+                names = [_field(inner[:_MAX_PATH]) for inner in islice(value, room)]
+                pending += [(path, inner, item, value) for inner, item in zip(names, value.values(), strict=False)]
+                if key is None:
+                    self.objects.add((path, tuple(sorted(set(names) - {_ANY}))))
             elif kind is bytes:
                 self.blobs.append(Held(_model(owner) or collection, path, value, self._text(owner)))
             elif kind is list:
@@ -106,6 +113,12 @@ def real(value: float) -> float:
     if -_HUGE <= value <= _HUGE or (type(value) is float and not math.isfinite(value)):
         return float(value)
     return _HUGE if value > 0 else -_HUGE
+
+
+@lru_cache(4096)
+def _field(name: str) -> str:
+    """Names with an id or a date in them are the keys of a map, and share one path."""
+    return _ANY if _ID.search(name) and _least_width(name) is None else "." + name
 
 
 def _model(owner: Any) -> str | None:
