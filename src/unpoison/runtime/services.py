@@ -14,6 +14,8 @@ from unpoison.storage.store import Store
 
 T = TypeVar("T")
 ServiceName = Literal["journal", "snapshotter", "detector", "replayer"]
+OnOutage = Callable[[bool], None]
+"""Told after each attempt whether an outage was in its way."""
 
 _WAIT_SECONDS = 0.1
 _CHECK_SECONDS = 5
@@ -58,7 +60,7 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
     return StreamingDetector(store, config, servers=settings.kafka, name=settings.name, access=kafka_access(settings))
 
 
-def outlasting(attempt: Callable[[], T], stop: threading.Event) -> T | None:
+def outlasting(attempt: Callable[[], T], stop: threading.Event, on_outage: OnOutage | None = None) -> T | None:
     """What `attempt` returns, once no outage is in its way. None if told to stop first."""
     backoff, complaint = 0.0, ""
     while not stop.is_set():
@@ -68,15 +70,25 @@ def outlasting(attempt: Callable[[], T], stop: threading.Event) -> T | None:
             if str(error) != complaint:
                 logger.warning("%s Trying again until it works.", error)
             backoff, complaint = min(backoff * 2 + 0.05, _MAX_BACKOFF_SECONDS), str(error)
+            if on_outage:
+                on_outage(True)
             stop.wait(backoff)
             continue
+        if on_outage:
+            on_outage(False)
         if complaint:
             logger.info("working again")
         return result
     return None
 
 
-def run(service: Service, store: Store, stop: threading.Event, on_ready: Callable[[], None] | None = None) -> None:
+def run(
+    service: Service,
+    store: Store,
+    stop: threading.Event,
+    on_ready: Callable[[], None] | None = None,
+    on_outage: OnOutage | None = None,
+) -> None:
     """Step until told to stop. An outage is waited out; any other error ends the service."""
     checked = time.monotonic()
 
@@ -88,7 +100,7 @@ def run(service: Service, store: Store, stop: threading.Event, on_ready: Callabl
             store.log.check()
 
     while not stop.is_set():
-        outlasting(step, stop)
+        outlasting(step, stop, on_outage)
         if on_ready and service.ready:
             on_ready()
             on_ready = None

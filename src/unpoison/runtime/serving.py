@@ -6,23 +6,17 @@ import os
 import signal
 import threading
 import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 
+from unpoison.runtime.health import Health
+from unpoison.runtime.logs import start_logging
 from unpoison.runtime.services import ServiceName, make_service, outlasting, run
 from unpoison.runtime.settings import Settings
-from unpoison.runtime.stores import open_store
+from unpoison.runtime.stores import needing, open_store
 
 _STOP_SECONDS = 10
 
 logger = logging.getLogger(__name__)
-
-
-class _EscapingFormatter(logging.Formatter):
-    """Agents' text can neither steer the terminal nor forge a line of the log."""
-
-    def format(self, record: logging.LogRecord) -> str:
-        text = super().format(record)
-        return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def _exit_if_stuck(stop: threading.Event) -> None:
@@ -35,14 +29,7 @@ def _exit_if_stuck(stop: threading.Event) -> None:
 
 def serve(name: ServiceName, settings: Settings) -> None:
     """Run until SIGTERM or SIGINT, then leave the group so that its shards move at once."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_EscapingFormatter(f"%(asctime)s %(levelname)s {name}: %(message)s"))
-    logging.basicConfig(level=logging.WARNING, handlers=[handler])
-    for package in ("unpoison", f"unpoison_{name}"):
-        logging.getLogger(package).setLevel(logging.INFO)
-    # Faust and its client log a traceback at every retry. The detector reports an outage itself, once.
-    for package in ("faust", "mode", "aiokafka", "unpoison_detector.app"):
-        logging.getLogger(package).setLevel(logging.CRITICAL)
+    start_logging(name, settings.log_format)
 
     def ready() -> None:
         logger.info("ready")
@@ -55,9 +42,16 @@ def serve(name: ServiceName, settings: Settings) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     threading.Thread(target=_exit_if_stuck, args=(stop,), name="unpoison-stop", daemon=True).start()
-    if (store := outlasting(lambda: open_store(settings, service=True), stop)) is None:
-        return
-    with closing(store):
-        if service := outlasting(lambda: make_service(name, store, settings), stop):
-            with closing(service):
-                run(service, store, stop, ready)
+    health = Health(stop, settings.stuck_seconds)
+    with ExitStack() as running:
+        if settings.http:
+            with needing("servers"):
+                from unpoison.runtime.endpoints import listening
+
+            running.enter_context(listening(settings.http, name, health))
+        if (store := outlasting(lambda: open_store(settings, service=True), stop, health.note_outage)) is None:
+            return
+        running.enter_context(closing(store))
+        if service := outlasting(lambda: make_service(name, store, settings), stop, health.note_outage):
+            health.service = running.enter_context(closing(service))
+            run(service, store, stop, ready, health.note_outage)

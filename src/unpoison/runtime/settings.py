@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationError, model_validator
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from unpoison.core.errors import UnpoisonError
@@ -40,6 +40,20 @@ class Settings(BaseSettings):
     approval_seconds: float = Field(3600, gt=0)
     config: Path | None = None
     ready_file: Path | None = None
+    http: str | None = None
+    log_format: Literal["text", "json"] = "text"
+    stuck_seconds: float = Field(300, gt=0)
+    metrics_seconds: float = Field(15, gt=0)
+
+    @field_validator("http")
+    @classmethod
+    def _host_and_port(cls, address: str | None) -> str | None:
+        parts = re.fullmatch(
+            r"(?:[A-Za-z0-9-]{1,63}(?:\.[A-Za-z0-9-]{1,63})*|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})", address or ""
+        )
+        if address is not None and not (parts and 0 < int(parts[1]) < 65536):
+            raise ValueError("give a host and a port, such as 127.0.0.1:9090")
+        return address
 
     @model_validator(mode="after")
     def _all_servers_or_none(self) -> Self:
