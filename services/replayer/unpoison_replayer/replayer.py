@@ -22,7 +22,7 @@ from unpoison.core.commands import (
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.core.plans import Report
 from unpoison.storage import sealed
-from unpoison.storage.admin import Result, result_name
+from unpoison.storage.admin import Result, result_name, started_name
 from unpoison.storage.expiry import ExpiryWatch
 from unpoison.storage.history import recoveries
 from unpoison.storage.history.rounds import Rounds
@@ -203,11 +203,12 @@ class Replayer:
                 clock.sleep(0.5)
 
     def _start(self, command: Command) -> None:
-        if command.expires is not None:
-            objects, name = self._store.objects, result_name(command.id) + ".started"
+        objects, name = self._store.objects, started_name(command.id)
+        if command.expires is not None and objects.get(name) is None:
             if self._store.clock.now() <= command.expires:
                 sealed.decide(objects, name, _Started())
-            elif objects.get(name) is None:
+            # Looked at after the put: a sender that found no mark at its deadline has been told that this will not run.
+            if self._store.clock.now() > command.expires:
                 raise Refused("the command expired before a replayer took it up; nothing was changed.")
 
     def _took_effect(self, command: Command) -> bool:

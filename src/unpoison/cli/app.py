@@ -14,6 +14,7 @@ from unpoison.cli import (
     approvals,
     demo,
     dev,
+    drill,
     effects,
     exporting,
     findings,
@@ -24,6 +25,7 @@ from unpoison.cli import (
     planning,
     pricing,
     recovering,
+    report,
     scan,
     serve,
     snapshot,
@@ -47,6 +49,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "recover": recovering.recover,
     "undo": recovering.undo,
     "history": history.history,
+    "report": report.report,
     "why": why.why,
     "price": pricing.price,
     "approvals": approvals.approvals,
@@ -54,6 +57,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "reject": approvals.reject,
     "snapshot": snapshot.snapshot,
     "verify": verify.verify,
+    "drill": drill.drill,
     "serve": serve.serve,
 }
 _EFFECT_COMMANDS: dict[str, Callable[..., None]] = {

@@ -13,7 +13,9 @@ from unpoison.cli.output import Line, count
 from unpoison.core.errors import Refused
 
 if TYPE_CHECKING:
+    from unpoison.core.plans import Report
     from unpoison.storage.history.recoveries import PastRecovery
+    from unpoison.storage.store import Store
 
 
 def history(
@@ -29,27 +31,35 @@ def history(
 
     from unpoison.cli.plans import plan_lines, report_lines
     from unpoison.core.commands import MarkFailed
-    from unpoison.core.plans import Report
     from unpoison.sdk import operating
-    from unpoison.storage import admin, sealed
 
     if (failed and recovery is None) or (why and not failed):
         raise typer.BadParameter("to mark a recovery, give RECOVERY --failed --why TEXT.")
     with connected() as store:
         if failed:
             ordering.send(store, MarkFailed, "history", recovery=recovery, why=why)
-        listed = [past for past in operating.history(store) if recovery in (None, past.id)]
         if recovery is None:
+            listed = operating.history(store)
             return output.document({"recoveries": listed}) if as_json else _list(listed)
-        if not listed:
-            raise Refused(f"there is no recovery {recovery!r}. `unpoison history` lists them.")
-        result = sealed.load(store.objects, admin.result_name(recovery), admin.Result)
-    report = msgspec.convert(result.fields, Report) if result and result.status == "done" else None
+        past, report = recalled(store, recovery)
     if as_json:
-        return output.document(msgspec.structs.asdict(listed[0]) | {"report": report})
-    output.show(_lines(listed[0]))
+        return output.document(msgspec.structs.asdict(past) | {"report": report})
+    output.show(_lines(past))
     if not failed:
         output.show([[], *plan_lines(report), [], *report_lines(report)] if report else [["It has no stored report."]])
+
+
+def recalled(store: "Store", recovery: str) -> tuple["PastRecovery", "Report | None"]:
+    import msgspec
+
+    from unpoison.core.plans import Report
+    from unpoison.sdk import operating
+    from unpoison.storage import admin, sealed
+
+    if (past := next((past for past in operating.history(store) if past.id == recovery), None)) is None:
+        raise Refused(f"there is no recovery {recovery!r}. `unpoison history` lists them.")
+    result = sealed.load(store.objects, admin.result_name(recovery), admin.Result)
+    return past, msgspec.convert(result.fields, Report) if result and result.status == "done" else None
 
 
 def _list(listed: list["PastRecovery"]) -> None:
