@@ -84,9 +84,9 @@ class Drill:
 
     def _plant(self) -> str:
         swarm, key = self._swarm, self._run
-        pay = swarm.effect(key=lambda: f"{RESULTS}/{key}", undo=self._reversed.append, name=f"drill-{key}")(
-            lambda: None
-        )
+        pay: Callable[[], None] = swarm.effect(
+            key=lambda: f"{RESULTS}/{key}", undo=self._reversed.append, name=f"drill-{key}"
+        )(lambda: None)
         for partition in _PARTITIONS:
             with swarm.thread("drill", partition=partition).step("prepare") as step:
                 step.set(key, 1)
