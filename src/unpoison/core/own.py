@@ -4,6 +4,8 @@ from unpoison.core.routing import murmur2
 
 OWN = "$unpoison/"
 APPROVALS = OWN + "approvals"
+UNATTRIBUTED = (OWN + "langgraph", "unattributed")
+"""The count of writes to a graph's Store that no step answers for."""
 EFFECTS = OWN + "effects/"
 EFFECT_PARTITIONS = tuple(f"{EFFECTS}{number}" for number in range(64))
 """The effect ledger. It takes only appends, and no recovery holds them out."""

@@ -1,6 +1,6 @@
 """A step: the reads and writes of one action, collected while an agent works."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
@@ -163,11 +163,17 @@ class BaseStep:
 
 
 CURRENT: ContextVar[BaseStep | None] = ContextVar("unpoison_step", default=None)
+FINDERS: list[Callable[[], BaseStep | None]] = []
+"""An integration whose framework runs the steps adds the function that finds the one now running."""
+
+
+def find_step() -> BaseStep | None:
+    step = next(filter(None, (find() for find in FINDERS)), None) or CURRENT.get()
+    return None if step is None or step._ended else step
 
 
 def current_step(needed_by: str) -> BaseStep:
-    step = CURRENT.get()
-    if step is None or step._ended:
+    if (step := find_step()) is None:
         raise Refused(
             f"{needed_by} was called outside a step, so no recovery could find it. Call it inside `with thread.step()`; "
             "for a thread pool, pass the context on with `contextvars.copy_context().run`."

@@ -7,7 +7,7 @@ from unpoison.core.dependence import Closure
 from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused, Unavailable
 from unpoison.core.ledger import Ledger, Recovery
-from unpoison.core.own import in_ledger
+from unpoison.core.own import UNATTRIBUTED, in_ledger
 from unpoison.core.plans import Plan, Removal, Strategy
 from unpoison.core.rounds import Member, first_differences
 from unpoison.core.routing import Cut, Place, Slot
@@ -184,7 +184,16 @@ class Draft:
             changes=self.repair.changes(self.cut),
             steps=steps,
             effects=self.effects(),
-            warnings=list(dict.fromkeys(self.warnings)),
+            warnings=list(dict.fromkeys([*self.warnings, *_blind_spots(self._store)])),
+        )
+
+
+def _blind_spots(store: Store) -> Iterator[str]:
+    _, (count,) = store.view.values(store.layout.shard_of(UNATTRIBUTED[0]), [UNATTRIBUTED])
+    if count and count.isdigit():
+        yield (
+            f"blind spot: {int(count):,} of the writes to a LangGraph Store came from no node, so what they rest on is "
+            "unknown. `unpoison log --grep unattributed` lists them."
         )
 
 

@@ -1,0 +1,130 @@
+"""What a node returned, as the text of an action. It is for people and the detector: nothing is rebuilt from it."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langgraph.types import Command, Overwrite
+from pydantic import BaseModel
+
+from unpoison.core.values import Unstorable, to_plain, whole_text
+
+_MAX_DEPTH = 40
+_ROLES = {"human": "user", "ai": "assistant"}
+
+
+def fields(value: Any) -> dict[Any, Any] | None:
+    """A state's or an update's channels. Lists are copied, since a node may add to its input in place."""
+    if isinstance(value, BaseModel) and not isinstance(value, BaseMessage):
+        value = dict(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if not isinstance(value, Mapping):
+        return None
+    return {name: item.copy() if type(item) in (list, dict) else item for name, item in value.items()}
+
+
+def changes(returned: Any, before: Mapping[Any, Any] | None) -> Any:
+    """Without what the node only handed back, as a subgraph does with all its state."""
+    if isinstance(returned, Command):
+        update = changes(returned.update, before)
+        return update if returned.resume is None else {"resume": returned.resume, "update": update}
+    if isinstance(returned, list | tuple) and any(isinstance(item, Command) for item in returned):
+        return [changes(item, before) for item in returned]
+    if (update := fields(returned)) is None:
+        return returned
+    known = before or {}
+    news = {name: _news(value, known.get(name)) for name, value in update.items()}
+    return {name: value for name, value in news.items() if value is not _NOTHING}
+
+
+_NOTHING = object()
+
+
+def _news(value: Any, old: Any) -> Any:
+    if isinstance(value, Overwrite):
+        value = value.value
+    if not _can_grow(old) or type(value) is not type(old):
+        return value
+    if isinstance(value, dict):
+        return {name: item for name, item in value.items() if name not in old or not _same(item, old[name])} or _NOTHING
+    if isinstance(value, str):
+        return (value.removeprefix(old) or _NOTHING) if len(old) > 1000 else value
+    if len(value) >= len(old) and all(map(_same, value, old)):
+        return value[len(old) :] or _NOTHING
+    if not any(isinstance(item, BaseMessage) and item.id for item in value):
+        return value
+    seen = {item.id: item for item in old if isinstance(item, BaseMessage) and item.id}
+    return [item for item in value if not (isinstance(item, BaseMessage) and _same(item, seen.get(item.id or "")))]
+
+
+def _can_grow(old: Any) -> bool:
+    return type(old) in (list, dict, str) and len(old) > 0
+
+
+def _same(one: Any, other: Any) -> bool:
+    try:
+        return one is other or bool(one == other)
+    except (TypeError, ValueError, RuntimeError):  # Arrays have no single answer.
+        return False
+
+
+def messages(value: Any, depth: int = 0) -> Iterator[BaseMessage]:
+    """The messages in a state or an update, in order."""
+    if isinstance(value, BaseMessage):
+        yield value
+    elif isinstance(value, dict) and "role" in value and "content" in value:
+        try:
+            converted = convert_to_messages([value])
+        except (ValueError, KeyError, TypeError, AttributeError, NotImplementedError):
+            return
+        yield from converted
+    elif depth < 4 and isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from messages(item, depth + 1)
+
+
+def unanswered(state: Any) -> tuple[str, ...]:
+    """The calls of the model's last message that have no result."""
+    calls: dict[str, None] = {}
+    for message in messages(state):
+        if isinstance(message, AIMessage):
+            calls = dict.fromkeys(call["id"] or "" for call in message.tool_calls)
+        elif isinstance(message, ToolMessage):
+            calls.pop(message.tool_call_id, None)
+    return tuple(calls)
+
+
+def without_results(update: Any) -> Any:
+    """Tool results are actions of their own. None if nothing else is left."""
+    if isinstance(update, ToolMessage):
+        return None
+    if isinstance(update, list) and update:
+        return [left for item in update if (left := without_results(item)) is not None or item is None] or None
+    if isinstance(update, dict) and update:
+        if update.get("role") == "tool" and any(messages(update)):
+            return None
+        kept = ((name, item, without_results(item)) for name, item in update.items())
+        return {name: left for name, item, left in kept if left is not None or item is None} or None
+    return update
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """JSON for any value. What has no such form is shown by its `repr`."""
+    if isinstance(value, str):
+        return whole_text(str.__str__(value))
+    if depth > _MAX_DEPTH:
+        return "..."
+    if isinstance(value, BaseMessage):
+        calls = [{"name": call["name"], "args": call["args"]} for call in getattr(value, "tool_calls", ())]
+        shown = {"role": _ROLES.get(value.type, value.type), "content": value.content}
+        return plain(shown | {"tool_calls": calls} if calls else shown, depth)
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item, depth + 1) for item in value]
+    if (named := value if isinstance(value, dict) else fields(value)) is not None:
+        return {whole_text(str(name)): plain(item, depth + 1) for name, item in named.items()}
+    try:
+        return to_plain(value, "")
+    except Unstorable:
+        return f"<{type(value).__qualname__}>" if isinstance(value, int) else whole_text(repr(value))

@@ -1,0 +1,156 @@
+"""Attaching a compiled graph, and leaving again."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import aclosing, asynccontextmanager, closing, contextmanager, suppress
+from typing import Any, ClassVar, TypeVar, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._config import ensure_config, merge_configs
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
+from langgraph.pregel import Pregel
+from langgraph.store.base.batch import AsyncBatchedBaseStore
+
+from unpoison.core.errors import Refused, UnpoisonError
+from unpoison.core.own import is_own
+from unpoison.langgraph import history, moving
+from unpoison.langgraph.listening import INNER_RUN, Listener
+from unpoison.langgraph.run import RUN, Run
+from unpoison.langgraph.saver import Saver, wrap
+from unpoison.langgraph.store import ViewStore
+from unpoison.sdk.aio import AsyncSwarm
+from unpoison.sdk.step import name_of
+from unpoison.sdk.swarm import Swarm
+
+_Graph = TypeVar("_Graph", bound=Pregel[Any, Any, Any, Any])
+
+
+class _Attached(Pregel[Any, Any, Any, Any]):
+    """Every other way to run or change a graph ends in one of these methods."""
+
+    # On the class, since `copy` and `with_config` keep only the attributes that they know.
+    _swarm: ClassVar[Swarm]
+    _plain: ClassVar[type]
+
+    def _begin(self, config: RunnableConfig | None, given: Any, kind: str) -> tuple[Run | None, RunnableConfig | None]:
+        """No run for a subgraph of an attached graph, which is part of that one's."""
+        whole = ensure_config(self.config, config)
+        settings, callbacks = whole.get("configurable", {}), whole.get("callbacks")
+        outer = settings.get(RUN)
+        if outer and outer.swarm is self._swarm and "__pregel_task_id" in settings:
+            return None, config
+        run = Run(self._swarm, None if self.name == "LangGraph" else self.name, settings.get("thread_id"), given, kind)
+        added: RunnableConfig = {"callbacks": [Listener(run)]}
+        # With no settings at all, LangGraph has its own error for a graph that needs a thread.
+        if settings or not self.checkpointer:
+            added["configurable"] = {RUN: run}
+        if any(isinstance(handler, Listener) for handler in getattr(callbacks, "handlers", ())):
+            added["metadata"] = {INNER_RUN: id(run)}
+        return run, merge_configs(config, added)
+
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:  # type: ignore[override]
+        run, config = self._begin(config, input, "message")
+        with _settled(run), closing(super().stream(input, config, **options)) as chunks:  # type: ignore[type-var]
+            for chunk in chunks:
+                if run and run.outbox.overdue:
+                    run.outbox.send()
+                yield chunk
+
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:  # type: ignore[override]
+        run, config = self._begin(config, input, "message")
+        async with _asettled(run), aclosing(super().astream(input, config, **options)) as chunks:  # type: ignore[type-var]
+            async for chunk in chunks:
+                if run and run.outbox.overdue:
+                    await asyncio.to_thread(run.outbox.send)
+                yield chunk
+
+    def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[Any]]) -> RunnableConfig:
+        run, marked = self._begin(config, _values(supersteps), "update")
+        with _settled(run):
+            return super().bulk_update_state(marked or config, supersteps)
+
+    async def abulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[Any]]) -> RunnableConfig:
+        run, marked = self._begin(config, _values(supersteps), "update")
+        async with _asettled(run):
+            return await super().abulk_update_state(marked or config, supersteps)
+
+
+def _values(supersteps: Sequence[Sequence[Any]]) -> Any:
+    values = [update[0] for updates in supersteps for update in updates]
+    return values[0] if len(values) == 1 else values
+
+
+@contextmanager
+def _settled(run: Run | None) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if run:
+            with suppress(UnpoisonError):
+                run.outbox.send(settle=True)
+        raise
+    if run:
+        run.outbox.send(settle=True)
+
+
+@asynccontextmanager
+async def _asettled(run: Run | None) -> AsyncIterator[None]:
+    try:
+        yield
+    except BaseException:
+        if run:
+            with suppress(UnpoisonError):
+                await asyncio.to_thread(run.outbox.send, settle=True)
+        raise
+    if run:
+        await asyncio.to_thread(run.outbox.send, settle=True)
+
+
+def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store") -> _Graph:
+    """A copy of a compiled graph whose steps are recorded in `swarm`, and whose Store is kept in `partition`."""
+    if not isinstance(graph, Pregel):
+        raise Refused(
+            f"attach takes a compiled graph, and was given a {type(graph).__qualname__}. Call compile() first."
+        )
+    if isinstance(graph, _Attached):
+        raise Refused("this graph is attached already. Attach the graph that compile() returned.")
+    connection = swarm._swarm if isinstance(swarm, AsyncSwarm) else swarm
+    if not isinstance(connection, Swarm):
+        raise Refused(f"attach takes what unpoison.connect() returns, and was given a {type(swarm).__qualname__}.")
+    if not name_of(partition, "partition") or is_own(partition):
+        raise Refused(f"the Store cannot be kept in the partition {partition!r}. Choose another name.")
+    store, saver = graph.store, graph.checkpointer
+    if store is not None and not isinstance(store, ViewStore):
+        if (store.ttl_config or {}).get("default_ttl"):
+            raise Refused("this graph's Store lets items expire, and the view does not. Take default_ttl out of it.")
+        store = ViewStore(connection._store, partition, store)
+        # Such a Store cannot be read from its own event loop, so it is taken over at its first use.
+        if not isinstance(store.former, AsyncBatchedBaseStore):
+            store.take_over()
+    if isinstance(saver, BaseCheckpointSaver):
+        saver = wrap(saver.inner if isinstance(saver, Saver) else saver, connection._store)
+    attached = graph.copy({"store": store, "checkpointer": saver})
+    kind = type(graph)
+    bases = (_Attached,) if kind is Pregel else (_Attached, kind)
+    attached.__class__ = type(kind.__name__, bases, {"_swarm": connection, "_plain": kind})
+    return attached
+
+
+def detach(graph: _Graph) -> _Graph:
+    """The graph with its own Store and checkpointer again, both brought to what the attached graph shows."""
+    if not isinstance(graph, _Attached):
+        raise Refused("detach takes a graph that attach returned.")
+    own, store, saver = graph._swarm._store, graph.store, graph.checkpointer
+    if isinstance(store, ViewStore):
+        moving.hand_back(own, store.partition, store.former)
+        store = store.former
+    if isinstance(saver, Saver):
+        places = (saved.config["configurable"] for saved in saver.inner.list(None))
+        for thread, namespace in {(place["thread_id"], place.get("checkpoint_ns", "")) for place in places}:
+            config: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": namespace}}
+            if saver.drive(history.get(own, config, for_good=True)) is None:
+                saver.inner.put(config, empty_checkpoint(), {"source": "update", "step": -1, "parents": {}}, {})
+        saver = saver.inner
+    detached = graph.copy({"store": store, "checkpointer": saver})
+    detached.__class__ = graph._plain
+    return cast(_Graph, detached)

@@ -1,0 +1,97 @@
+"""A Store's items as keys and values, and searching among them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from langgraph.store.base import Item, PutOp, SearchItem, SearchOp, get_text_at_path
+from langgraph.store.memory import _compare_values
+from msgspec import Struct
+
+from unpoison.core.errors import UnpoisonError
+from unpoison.core.values import from_plain
+
+Vector = list[float]
+
+
+class Stored(Struct, omit_defaults=True):
+    v: int
+    value: dict[str, Any]
+    created: datetime
+    updated: datetime
+    index: list[str] | bool | None = None
+    vectors: list[Vector] = []
+
+
+def prefix_of(namespace: Sequence[str]) -> str:
+    return "".join(f"{label}." for label in namespace)
+
+
+def key_of(namespace: Sequence[str], key: str) -> str:
+    """A label is never empty and has no dot, so two dots end the namespace."""
+    return f"{prefix_of(namespace)}.{key}"
+
+
+def stored_of(name: str, data: bytes) -> Stored:
+    try:
+        stored = msgspec.json.decode(data, type=Stored)
+    except msgspec.ValidationError as error:
+        raise UnpoisonError(f"the key {name!r} in the Store's partition holds no item: {error}.") from None
+    if stored.v != 1:
+        raise UnpoisonError(f"the item {name!r} has version {stored.v}, which needs a newer release of Unpoison.")
+    return stored
+
+
+def item_of(name: str, stored: Stored, score: float | None = None) -> SearchItem:
+    labels, _, key = name.partition("..")
+    return SearchItem(tuple(labels.split(".")), key, from_plain(stored.value), stored.created, stored.updated, score)
+
+
+def aware(time: datetime) -> datetime:
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def bare(item: Item) -> Item:
+    return Item(
+        value=item.value, key=item.key, namespace=item.namespace, created_at=item.created_at, updated_at=item.updated_at
+    )
+
+
+def texts_of(op: PutOp, fields: Sequence[str]) -> list[str]:
+    """What is embedded for an item."""
+    if op.value is None or op.index is False:
+        return []
+    return [text for path in (fields if op.index is None else op.index) for text in get_text_at_path(op.value, path)]
+
+
+def search(op: SearchOp, among: Mapping[str, Stored], query: Vector | None, *, newest_first: bool) -> list[SearchItem]:
+    hits = [
+        item_of(
+            name, stored, max((_cosine(query, vector) for vector in stored.vectors), default=None) if query else None
+        )
+        for name, stored in among.items()
+    ]
+    hits = [hit for hit in hits if all(_fits(hit.value, *condition) for condition in (op.filter or {}).items())]
+    hits.sort(key=lambda hit: hit.updated_at if newest_first else hit.created_at, reverse=newest_first)
+    hits.sort(key=lambda hit: math.inf if hit.score is None else -hit.score)
+    return hits[op.offset : op.offset + op.limit]
+
+
+def _fits(value: Any, field: str, wanted: Any) -> bool:
+    for name in [field] if field in value else field.split("."):
+        value = value.get(name) if isinstance(value, dict) else None
+    try:
+        return _compare_values(value, wanted)
+    except TypeError:  # An item that lacks the field is neither greater nor less.
+        return False
+
+
+def _cosine(one: Vector, other: Vector) -> float:
+    if len(one) != len(other):
+        raise UnpoisonError(
+            f"an item was embedded in {len(other)} dimensions, and the query in {len(one)}. Put the item again."
+        )
+    lengths = math.hypot(*one) * math.hypot(*other)
+    return sum(map(float.__mul__, one, other)) / lengths if lengths else 0.0

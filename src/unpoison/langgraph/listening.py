@@ -1,0 +1,125 @@
+"""Learning of nodes and tools through LangChain's callbacks.
+
+Unlike a checkpointer, these are called in order, before the graph goes on, with any durability and in any subgraph.
+"""
+
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphInterrupt, ParentCommand
+
+from unpoison.langgraph.run import Run
+from unpoison.langgraph.tasks import Task
+from unpoison.sdk.step import CURRENT, FINDERS, BaseStep
+
+INNER_RUN = "__unpoison_run"
+"""In the metadata of a run that a node starts on another thread. The node's own listener hears that run too."""
+
+
+class Listener(BaseCallbackHandler):
+    raise_error = True
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_retry = ignore_custom_event = True
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.tasks: dict[UUID | None, Task] = {}
+        """For every runnable that is under way, the task that it is in."""
+        self._own: set[UUID] = set()
+        self._graph: UUID | None = None
+        self._inner: int | None = None
+
+    def on_chain_start(
+        self,
+        serialized: Any,
+        inputs: Any,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        owner, namespace = self.tasks.get(parent_run_id), (metadata or {}).get("langgraph_checkpoint_ns")
+        if self._graph is None:
+            self._graph, self._inner = run_id, (metadata or {}).get(INNER_RUN)
+        elif (metadata or {}).get(INNER_RUN) != self._inner:
+            return
+        elif metadata and namespace and (namespace != owner.namespace if owner else parent_run_id == self._graph):
+            self.tasks[run_id] = self.run.start_node(owner, metadata, inputs)
+            self._own.add(run_id)
+        elif owner:
+            self.tasks[run_id] = owner
+
+    def on_chain_end(self, outputs: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if task := self._ending(run_id):
+            self.run.end_node(task, outputs)
+
+    def on_chain_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if task := self._ending(run_id):
+            self.run.end_node(task, _outcome(task, error))
+
+    def on_tool_start(
+        self,
+        serialized: dict[str, Any],
+        input_str: str,
+        *,
+        run_id: UUID,
+        parent_run_id: UUID | None = None,
+        metadata: dict[str, Any] | None = None,
+        inputs: dict[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if owner := self.tasks.get(parent_run_id):
+            call, arguments = kwargs.get("tool_call_id"), input_str if inputs is None else inputs
+            alone = call is not None and call == (metadata or {}).get("lc_tool_call_id")
+            self.tasks[run_id] = self.run.start_tool(owner, serialized["name"], arguments, call, alone=alone)
+            self._own.add(run_id)
+
+    def on_tool_end(self, output: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        if task := self._ending(run_id):
+            self.run.end_tool(task, output)
+
+    def on_tool_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
+        if task := self._ending(run_id):
+            self.run.end_tool(task, _outcome(task, error))
+
+    def on_retriever_start(
+        self, serialized: Any, query: str, *, run_id: UUID, parent_run_id: UUID | None = None, **kwargs: Any
+    ) -> None:
+        if owner := self.tasks.get(parent_run_id):
+            self.tasks[run_id] = owner
+
+    def on_retriever_end(self, documents: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        self._ending(run_id)
+
+    def _ending(self, run_id: UUID) -> Task | None:
+        task = self.tasks.pop(run_id, None)
+        if run_id not in self._own:
+            return None
+        self._own.remove(run_id)
+        return task
+
+
+def _outcome(task: Task, error: BaseException) -> Any:
+    if isinstance(error, ParentCommand):
+        return error.args[0]
+    if isinstance(error, GraphInterrupt):
+        task._action.kind = "interrupt"
+        return {"asked": [question.value for question in error.args[0]]}
+    task._action.kind = "error"
+    return f"{type(error).__name__}: {error}"
+
+
+def _running_task() -> BaseStep | None:
+    manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
+    for handler in getattr(manager, "handlers", ()):
+        # A step of the SDK's that was begun inside the node comes first.
+        task = handler.tasks.get(manager.parent_run_id) if isinstance(handler, Listener) else None
+        if task and CURRENT.get() is handler.run.outside:
+            return task
+    return None
+
+
+FINDERS.append(_running_task)

@@ -1,0 +1,104 @@
+"""A run's actions on their way to the log. They are sent in batches, and their verdicts are read only when needed."""
+
+import threading
+from collections.abc import Iterable
+
+from unpoison.core.action import Action
+from unpoison.core.errors import Refused, Tainted, UnpoisonError
+from unpoison.core.verdicts import Verdict
+from unpoison.langgraph.marks import Judge, Mark, Need, numbered, round_of
+from unpoison.storage import publishing
+from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.store import Store
+
+_PATIENCE_SECONDS = 0.2
+
+
+class Outbox:
+    def __init__(self, store: Store, partition: str, thread: str) -> None:
+        self.failure: UnpoisonError | None = None
+        """Once set, the run records and saves nothing more, even if a node swallows the error."""
+        self._store, self._partition, self._thread = store, partition, thread
+        self._run, self._shard = store.clock.secret()[:12], store.layout.shard_of(partition)
+        self._count, self._waiting_since = 0, 0.0
+        self._earlier: dict[Need, None] = {}
+        self._waiting: list[Action] = []
+        self._sent: dict[int, str] = {}
+        self._round: int | None = 0
+        # The first is never held over I/O, so that an event loop may take it.
+        self._adding, self._sending = threading.Lock(), threading.Lock()
+
+    def take_up(self, needs: Iterable[Need]) -> None:
+        """The run goes on from a checkpoint that has these needs."""
+        with self._adding:
+            self._earlier |= dict.fromkeys(need for need in needs if need[1] != self._run)
+
+    def needs(self) -> tuple[Need, ...]:
+        with self._adding:
+            return self._needs()
+
+    def _needs(self) -> tuple[Need, ...]:
+        return (*self._earlier, *([(self._partition, self._run, self._count)] if self._count else []))
+
+    def add(self, action: Action) -> None:
+        with self._adding:
+            action.ops += (numbered(self._run, self._count, self._earlier),)
+            self._count, self._earlier = self._count + 1, {}
+            if not self._waiting:
+                self._waiting_since = self._store.clock.ticks()
+            self._waiting.append(action)
+
+    @property
+    def overdue(self) -> bool:
+        return bool(self._waiting) and self._store.clock.ticks() > self._waiting_since + _PATIENCE_SECONDS
+
+    def send(self, *, settle: bool = False) -> None:
+        """Returns once all actions are in the log and, to `settle`, accepted. Raises `Tainted` if the run is known to be."""
+        with self._sending:
+            if self.failure is None and (self._waiting or settle):
+                try:
+                    self._send(settle)
+                except UnpoisonError as error:
+                    self.failure = error
+            self.check()
+
+    def _send(self, settle: bool) -> None:
+        store = self._store
+        with self._adding:
+            actions, self._waiting, needs = self._waiting, [], self._needs()
+        if actions:
+            offsets = store.log.append("actions", [publishing.record_of(store, action) for action in actions])
+            self._sent.update(zip(offsets, (action.id for action in actions), strict=True))
+        if settle:
+            self._collect()
+        # A recovery of short reach refuses nothing here, yet what it removed is in this run's state.
+        if (now := round_of(store, self._partition)) is None or now != self._round:
+            self._collect()
+            if not Judge(store).is_clean(Mark(log=store.layout.log, needs=needs)):
+                raise self.tainted("a recovery has removed one of its steps")
+            self._round = now
+
+    def _collect(self) -> None:
+        if sent := self._sent:
+            self._sent, end = {}, max(sent) + 1
+            self._store.wait_for(self._shard, end)
+            for offset, verdict in sorted(ViewLineage(self._store).verdicts(self._shard, min(sent), end).items()):
+                if offset in sent:
+                    self.heed(sent[offset], verdict.first or verdict)
+
+    def heed(self, action: str, verdict: Verdict) -> None:
+        if verdict.reason == "tainted":
+            self.failure = self.tainted(f"the action {action!r} was refused, since {verdict.detail}")
+            raise self.failure
+        if verdict.status == "refused":
+            raise Refused(f"the action {action!r} was refused as {verdict.explain()}")
+
+    def check(self) -> None:
+        if self.failure:
+            raise type(self.failure)(*self.failure.args)
+
+    def tainted(self, why: str) -> Tainted:
+        return Tainted(
+            f"the thread {self._thread!r} was stopped: {why}. It now shows its last clean checkpoint. "
+            "Invoke it with None, or with new input, to go on from there."
+        )

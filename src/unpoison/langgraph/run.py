@@ -1,0 +1,189 @@
+"""One invocation of a graph: which action follows which, and the marks that its checkpoints get."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.constants import START
+from langgraph.types import Command
+
+from unpoison.core.action import Action
+from unpoison.langgraph.changes import changes, fields, messages, plain, without_results
+from unpoison.langgraph.marks import Mark
+from unpoison.langgraph.outbox import Outbox
+from unpoison.langgraph.tasks import Line, Task
+from unpoison.sdk.step import CURRENT, find_step
+from unpoison.sdk.swarm import Swarm
+
+RUN = "__pregel_unpoison"
+"""The run's key in a config. LangGraph keeps keys that start like this out of what it saves and shows."""
+
+
+class Run:
+    def __init__(self, swarm: Swarm, agent: str | None, thread: object, given: Any, kind: str) -> None:
+        self.swarm, self.caller = swarm, find_step()
+        self.outside = CURRENT.get()
+        self.thread = swarm._store.clock.secret()[:20] if thread is None else str(thread)
+        self.is_answer = isinstance(given, Command) and given.resume is not None
+        self._agent, self._given, self._kind, self._partition = agent, given, kind, f"thread/{self.thread}"
+        self.outbox = Outbox(swarm._store, self._partition, self.thread)
+        self._lines: dict[str, Line] = {}
+        self._root: str | None = None
+        self._begun = False
+        self._task_marks: dict[str, Mark] = {}
+        self._calls: dict[str, str] = {}
+        self._lock = threading.RLock()
+
+    def wants(self, namespace: str) -> bool:
+        """Whether a checkpoint that is read now is one to go on from, and not just looked at."""
+        line = self._lines.get(namespace)
+        return line is None or (namespace != self._root and line.step is not None)
+
+    def load(self, namespace: str, marks: Sequence[Mark], open: Sequence[str]) -> None:
+        with self._lock:
+            self.outbox.take_up(need for mark in marks for need in mark.needs)
+            last = dict.fromkeys(action for mark in marks for action in mark.last)
+            self._lines[namespace] = Line(self._mark(list(last), open))
+            self._root = namespace if self._root is None else self._root
+
+    def _mark(self, last: Sequence[str], open: Sequence[str]) -> Mark:
+        return Mark(log=self.swarm._store.layout.log, needs=self.outbox.needs(), last=tuple(last), open=tuple(open))
+
+    def _line(self, namespace: str) -> Line:
+        if namespace not in self._lines:
+            self.load(namespace, (), ())
+        line = self._lines[namespace]
+        if not self._begun:
+            self._begun = True
+            if self.caller and self.caller._store is self.swarm._store:
+                line.owner = self.caller
+            if self._given is not None:
+                self._record_input(line)
+        return line
+
+    def _record_input(self, line: Line) -> None:
+        task, given = self._task("user", self._kind, None, self._follows(line)), changes(self._given, None)
+        if line.owner:
+            task.inherit(line.owner)
+        task._action.input = plain(given)
+        self.outbox.add(task.close(None))
+        line.hear(messages(given))
+        line.before = [task.id]
+        line.start = self._mark(line.before, list(line.open))
+
+    def checkpoint_mark(self, namespace: str, step: int) -> Mark:
+        with self._lock:
+            return self._line(namespace).mark_after(step)
+
+    def writes_mark(self, namespace: str, task: str) -> Mark:
+        with self._lock:
+            line = self._line(namespace)
+            return self._task_marks.pop(task, None) or self._mark(line.ended or line.before, ())
+
+    def _task(self, agent: str, kind: str, name: str | None, follows: str | None) -> Task:
+        thread, identity = self.swarm.thread(agent, partition=self._partition), self.swarm._store.clock.secret()[:20]
+        thread.id, thread._last = self.thread, follows
+        action = Action(v=1, id=identity, partition=self._partition, agent=agent, thread=self.thread, follows=follows)
+        action.kind, action.name = kind, name
+        return Task(thread, action, self.outbox)
+
+    def _follows(self, line: Line) -> str | None:
+        """An action follows only one, so branches meet in an action of their own."""
+        if len(before := list(dict.fromkeys(line.before))) > 1:
+            join = self._task(self._agent or "graph", "join", None, None)
+            join.uses(*before)
+            self.outbox.add(join.close(None))
+            line.before = [join.id]
+        return line.before[0] if line.before else None
+
+    def start_node(self, owner: Task | None, metadata: Mapping[str, Any], state: Any) -> Task:
+        self.outbox.check()
+        namespace, node = metadata["langgraph_checkpoint_ns"], metadata["langgraph_node"]
+        with self._lock:
+            line, agent = None, self._agent or node
+            if owner and metadata.get("langgraph_path", [None])[-1] is True:  # A `@task`, which its owner calls.
+                task = self._task(agent, "node", node, owner._action.follows)
+                task.inherit(owner)
+                task.owner = owner
+            else:
+                # A graph that a node runs on a thread of its own starts its namespaces afresh.
+                line = self._line(namespace.rpartition("|")[0] or (owner.id if owner else ""))
+                if owner and owner is not line.owner:
+                    line.owner, line.handed, line.first_step = owner, [], metadata["langgraph_step"]
+                line.enter(metadata["langgraph_step"])
+                task = self._task(agent, "node", node, self._follows(line) or (owner and owner._action.follows))
+                if line.owner and line.step == line.first_step:
+                    task.inherit(line.owner, but=line.handed)
+                task.owner = line.owner
+            task.line, task.namespace, task.state = line, namespace, fields(state)
+            return task
+
+    def start_tool(self, owner: Task, name: str, arguments: Any, call: str | None, *, alone: bool) -> Task:
+        """`alone` is for the calls of one message, which know nothing of each other."""
+        self.outbox.check()
+        with self._lock:
+            task = self._task(owner._action.agent, "tool_result", name, owner._action.follows)
+            task.inherit(owner, but=owner.inner if alone else ())
+            task.owner, task.namespace, task.call, task.state = owner, owner.namespace, call, owner.state
+            task._action.input = plain(arguments)
+            if call is not None and call in self._calls:
+                task.uses(self._calls.pop(call))
+            return task
+
+    def end_tool(self, task: Task, returned: Any) -> None:
+        with self._lock:
+            update = changes(returned, task.state) if isinstance(returned, Command) else returned
+            for message in messages(update):
+                if isinstance(message, ToolMessage) and message.tool_call_id == task.call:
+                    task.results[message.tool_call_id] = message.content
+            self.outbox.add(task.close(plain(update.content if isinstance(update, ToolMessage) else update)))
+            self._hand_over(task, [task.id])
+
+    def end_node(self, task: Task, returned: Any) -> None:
+        update = changes(returned, task.state)
+        said = list(messages(update))
+        with self._lock:
+            for message in said:
+                if isinstance(message, AIMessage):
+                    self._calls |= {call["id"]: task.id for call in message.tool_calls if call["id"]}
+                elif isinstance(message, ToolMessage) and task.results.get(message.tool_call_id) != message.content:
+                    self._record_result(task, message, said)
+            answers = any(isinstance(message, ToolMessage) for message in said)
+            rest = without_results(update) if answers else update
+            idle = task._action.name == START or (answers and rest is None)
+            if idle and not (task._reads or task._ops or task.has_parts):
+                task._ended = True
+                last = [*task._parents, *([] if answers else filter(None, [task._action.follows]))]
+            else:
+                self.outbox.add(task.close(None if idle else plain(rest)))
+                last = [task.id]
+            if line := task.line:
+                line.ended += last
+                line.hear(said)
+                line.note(self._mark(line.ended, list(line.open)))
+            self._task_marks[task.namespace.rpartition(":")[2]] = self._mark(last, ())
+            self._hand_over(task, last)
+
+    def _record_result(self, node: Task, result: ToolMessage, said: list[BaseMessage]) -> None:
+        """For a result that the node made up itself, and no tool returned."""
+        asking = (message for message in reversed([*messages(node.state), *said]) if isinstance(message, AIMessage))
+        calls = (call for message in asking for call in message.tool_calls if call["id"] == result.tool_call_id)
+        name, arguments = next(((call["name"], call["args"]) for call in calls), (result.name or "tool", None))
+        self.end_tool(self.start_tool(node, name, arguments, result.tool_call_id, alone=False), result)
+
+    def _hand_over(self, task: Task, last: list[str]) -> None:
+        if (owner := task.owner) is None or owner._ended:
+            return
+        if (line := task.line) and len(line.ended) == len(last):
+            # The first to end in a superstep. It follows what was handed over before, so that need not be named.
+            for action in line.handed:
+                owner._parents.pop(action, None)
+            line.handed = []
+        news = [action for action in last if action not in owner._parents and action != owner._thread._last]
+        owner.uses(*news)
+        if line:
+            line.handed += news
+        if isinstance(owner, Task):
+            owner.inner.update(news)
+            owner.results |= task.results

@@ -1,0 +1,149 @@
+"""LangGraph's Store, kept in one partition of the view."""
+
+import asyncio
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+from langchain_core.embeddings import Embeddings
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    ListNamespacesOp,
+    PutOp,
+    Result,
+    SearchOp,
+    validate_op_namespace,
+)
+from langgraph.store.base import Op as StoreOp
+from langgraph.store.memory import InMemoryStore
+
+from unpoison.core.action import Action, Op
+from unpoison.core.errors import Refused
+from unpoison.core.own import UNATTRIBUTED
+from unpoison.core.values import to_plain, whole_text
+from unpoison.langgraph import items, moving
+from unpoison.langgraph.items import Stored, Vector
+from unpoison.langgraph.tasks import Task
+from unpoison.sdk.step import BaseStep, find_step, timestamp
+from unpoison.storage.reading import read_key, read_prefix
+from unpoison.storage.store import Store
+
+_Vectors = Mapping[str, Sequence[float]]
+
+
+class ViewStore(BaseStore):
+    def __init__(self, store: Store, partition: str, former: BaseStore) -> None:
+        self.former, self.partition, self._store = former, partition, store
+        self.index_config = getattr(former, "index_config", None)
+        self.embeddings: Embeddings | None = getattr(former, "embeddings", None) if self.index_config else None
+        index = self.index_config or {}
+        fields = index.get("fields") or index.get("text_fields") or ["$"]
+        self._fields = [fields] if isinstance(fields, str) else fields
+        self._taken, self._taking = False, threading.Lock()
+
+    def take_over(self) -> None:
+        with self._taking:
+            if not self._taken:
+                moving.take_over(self._store, self.partition, self.former, self._embed_items)
+                self._taken = True
+
+    def _embed_items(self, ops: list[PutOp]) -> list[list[Vector]]:
+        vectors = self._embed(ops)[0]
+        return [self._vectors(op, vectors) for op in ops]
+
+    def _wanted(self, ops: Sequence[StoreOp]) -> tuple[list[str], list[str]]:
+        """The texts and the queries to embed."""
+        texts = {text: None for op in ops if isinstance(op, PutOp) for text in items.texts_of(op, self._fields)}
+        return list(texts), list({op.query for op in ops if isinstance(op, SearchOp) and op.query})
+
+    def _embed(self, ops: Sequence[StoreOp]) -> tuple[_Vectors, _Vectors]:
+        if (model := self.embeddings) is None:
+            return {}, {}
+        if hasattr(model, "afunc") and not hasattr(model, "func"):  # Given as a coroutine function.
+            with ThreadPoolExecutor(1) as pool:
+                return pool.submit(asyncio.run, self._aembed(ops)).result()
+        texts, queries = self._wanted(ops)
+        vectors = model.embed_documents(texts) if texts else []
+        return dict(zip(texts, vectors, strict=True)), {query: model.embed_query(query) for query in queries}
+
+    async def _aembed(self, ops: Sequence[StoreOp]) -> tuple[_Vectors, _Vectors]:
+        if (model := self.embeddings) is None:
+            return {}, {}
+        texts, queries = self._wanted(ops)
+        vectors = await model.aembed_documents(texts) if texts else []
+        return dict(zip(texts, vectors, strict=True)), {query: await model.aembed_query(query) for query in queries}
+
+    def _vectors(self, op: PutOp, vectors: _Vectors) -> list[Vector]:
+        return [[*map(float, vectors[text])] for text in items.texts_of(op, self._fields)] if vectors else []
+
+    def batch(self, ops: Iterable[StoreOp]) -> list[Result]:
+        listed = list(ops)
+        return self._apply(listed, *self._embed(listed))
+
+    async def abatch(self, ops: Iterable[StoreOp]) -> list[Result]:
+        listed = list(ops)
+        return await asyncio.to_thread(self._apply, listed, *await self._aembed(listed))
+
+    def _apply(self, ops: list[StoreOp], vectors: _Vectors, queries: _Vectors) -> list[Result]:
+        """As in LangGraph's own Stores, a batch's reads come before its writes."""
+        self.take_over()
+        step = find_step()
+        step = step if step and step._store is self._store else None
+        for op in ops:
+            validate_op_namespace(op)
+        if step:
+            step._thread._bounds.check_partition(self.partition)
+        results = [None if isinstance(op, PutOp) else self._read(op, step, queries) for op in ops]
+        if writes := tuple(self._op(op, vectors) for op in ops if isinstance(op, PutOp)):
+            self._write(writes, step)
+        return results
+
+    def _read(self, op: GetOp | SearchOp | ListNamespacesOp, step: BaseStep | None, queries: _Vectors) -> Result:
+        if isinstance(op, GetOp):
+            name = whole_text(items.key_of(op.namespace, op.key))
+            token, data = read_key(self._store, (self.partition, name))
+            if step:
+                step._record(self.partition, token, name, None)
+            return None if data is None else items.bare(items.item_of(name, items.stored_of(name, data)))
+        prefix = items.prefix_of(op.namespace_prefix) if isinstance(op, SearchOp) else ""
+        token, found = read_prefix(self._store, self.partition, whole_text(prefix))
+        if isinstance(op, ListNamespacesOp):
+            names = InMemoryStore()
+            names.batch(PutOp(tuple(name.partition("..")[0].split(".")), "", {}) for name in found)
+            return names.batch([op])[0]
+        among = {name: items.stored_of(name, data) for name, data in found.items()}
+        query = [*map(float, queries[op.query])] if op.query and queries else None
+        hits = items.search(op, among, query, newest_first=not isinstance(self.former, InMemoryStore))
+        if step:
+            for hit in hits:
+                step._record(self.partition, token, items.key_of(hit.namespace, hit.key), None)
+        return hits
+
+    def _op(self, op: PutOp, vectors: _Vectors) -> Op:
+        name = whole_text(items.key_of(op.namespace, op.key))
+        if op.value is None:
+            return Op("delete", name)
+        if not isinstance(op.value, Mapping):
+            raise Refused(f"the value of {name!r} must be a dict, and is a {type(op.value).__qualname__}.")
+        now, data = (
+            datetime.fromtimestamp(self._store.clock.now(), UTC),
+            read_key(self._store, (self.partition, name))[1],
+        )
+        created = now if data is None else items.stored_of(name, data).created
+        value = to_plain(op.value, f"the value of {name!r}")
+        return Op("set", name, Stored(1, value, created, now, op.index, self._vectors(op, vectors)))
+
+    def _write(self, ops: tuple[Op, ...], step: BaseStep | None) -> None:
+        """Visible at once, as in LangGraph, and so an action of its own."""
+        store = self._store
+        action = Action(v=1, id=store.clock.secret()[:20], partition=self.partition, agent="unknown", ops=ops)
+        if step:
+            action.agent, action.kind, action.name = step._action.agent, "store_write", step._action.name
+            (step.write if isinstance(step, Task) else step._publish_beside)(action)
+            return
+        action.kind, action.time = "unattributed", timestamp(store)
+        count = Action(v=1, id=store.clock.secret()[:20], partition=UNATTRIBUTED[0], agent=action.agent)
+        count.ops = (Op("incr", UNATTRIBUTED[1], len(ops)),)
+        moving.publish_all(store, [count, action])
