@@ -30,6 +30,7 @@ from unpoison.cli import (
     serve,
     snapshot,
     state,
+    status,
     verify,
     why,
 )
@@ -56,6 +57,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "approve": approvals.approve,
     "reject": approvals.reject,
     "snapshot": snapshot.snapshot,
+    "status": status.status,
     "verify": verify.verify,
     "drill": drill.drill,
     "serve": serve.serve,
@@ -142,17 +144,21 @@ def _group(commands: dict[str, Callable[..., None]]) -> typer.Typer:
     return group
 
 
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+def build_app() -> typer.Typer:
     app = _group(_COMMANDS)
     app.callback()(_root)
     ledger = _group(_EFFECT_COMMANDS)
     ledger.callback(invoke_without_command=True, no_args_is_help=False)(_guarded(effects.ledger))
     app.add_typer(ledger, name="effects")
     app.add_typer(_group(_DEV_COMMANDS), name="dev", help="Run real Kafka, Redis, MinIO and the services locally.")
+    return app
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="unpoison")
+        build_app()(prog_name="unpoison")
     except SystemExit as ending:
         if ending.code == 2 and "--json" in sys.argv:
             # Typer has told stderr of the wrong usage, and exits while it handles that error.
