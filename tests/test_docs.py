@@ -72,3 +72,12 @@ def test_links_lead_somewhere(page):
 def test_every_setting_is_documented():
     documented = set(re.findall(r"^\| `UNPOISON_(\w+)`", "".join(page.read_text() for page in PAGES), re.MULTILINE))
     assert documented == {field.upper() for field in Settings.model_fields}
+
+
+def test_every_promise_names_tests_that_exist():
+    defined = {
+        name for file in ROOT.glob("tests/**/*.py") for name in re.findall(r"^def (test_\w+)", file.read_text(), re.M)
+    }
+    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/promises.md").read_text()))
+    assert named
+    assert named - defined == set()
