@@ -12,6 +12,7 @@ import typer
 
 from unpoison.cli import (
     approvals,
+    console,
     demo,
     dev,
     drill,
@@ -61,6 +62,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": verify.verify,
     "drill": drill.drill,
     "serve": serve.serve,
+    "console": console.console,
 }
 _EFFECT_COMMANDS: dict[str, Callable[..., None]] = {
     "hold": effects.hold,

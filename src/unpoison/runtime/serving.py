@@ -6,15 +6,20 @@ import os
 import signal
 import threading
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 
+from unpoison.core.errors import UnpoisonError
 from unpoison.runtime.health import Health
 from unpoison.runtime.logs import start_logging
 from unpoison.runtime.services import ServiceName, make_service, outlasting, run
 from unpoison.runtime.settings import Settings
 from unpoison.runtime.stores import needing, open_store
+from unpoison.storage import status
+from unpoison.storage.store import Store
 
 _STOP_SECONDS = 10
+_CHORE_STOP_SECONDS = 1
 
 logger = logging.getLogger(__name__)
 
@@ -25,6 +30,31 @@ def _exit_if_stuck(stop: threading.Event) -> None:
     time.sleep(_STOP_SECONDS)
     logger.warning("still busy %d s after being told to stop; leaving the rest to the next owner", _STOP_SECONDS)
     os._exit(0)
+
+
+@contextmanager
+def _repeating(chore: Callable[[], None], seconds: float) -> Iterator[None]:
+    """On a thread of its own, so that neither a long step nor a slow chore holds up the other."""
+    done = threading.Event()
+
+    def repeat() -> None:
+        while not done.is_set():
+            chore()
+            done.wait(seconds)
+
+    thread = threading.Thread(target=repeat, name="unpoison-chore", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(_CHORE_STOP_SECONDS)
+
+
+def _beat(name: ServiceName, store: Store, health: Health) -> None:
+    if health.why_unready() is None:
+        with suppress(UnpoisonError):  # The service's own loop reports it.
+            status.beat(store, name)
 
 
 def serve(name: ServiceName, settings: Settings) -> None:
@@ -44,14 +74,22 @@ def serve(name: ServiceName, settings: Settings) -> None:
     threading.Thread(target=_exit_if_stuck, args=(stop,), name="unpoison-stop", daemon=True).start()
     health = Health(stop, settings.stuck_seconds)
     with ExitStack() as running:
+        registry = None
         if settings.http:
             with needing("servers"):
                 from unpoison.runtime.endpoints import listening
 
-            running.enter_context(listening(settings.http, name, health))
+            registry = running.enter_context(listening(settings.http, name, health))
         if (store := outlasting(lambda: open_store(settings, service=True), stop, health.note_outage)) is None:
             return
         running.enter_context(closing(store))
         if service := outlasting(lambda: make_service(name, store, settings), stop, health.note_outage):
             health.service = running.enter_context(closing(service))
+            if settings.kafka:
+                running.enter_context(_repeating(lambda: _beat(name, store, health), status.BEAT_SECONDS))
+            if registry and name == "replayer":
+                from unpoison.runtime.metrics import SwarmMetrics
+
+                registry.register(metrics := SwarmMetrics(store))
+                running.enter_context(_repeating(metrics.refresh, settings.metrics_seconds))
             run(service, store, stop, ready, health.note_outage)

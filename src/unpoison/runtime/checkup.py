@@ -1,0 +1,130 @@
+"""Runs the checks of `unpoison status` side by side, so that a server that hangs costs a few seconds."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, get_args
+
+from unpoison.core.errors import Unavailable, UnpoisonError
+from unpoison.core.routing import Layout
+from unpoison.runtime import access, checks
+from unpoison.runtime.checks import Check
+from unpoison.runtime.embedded import Embedded
+from unpoison.runtime.services import ServiceName
+from unpoison.runtime.settings import Settings
+from unpoison.runtime.stores import needing, open_store
+from unpoison.storage.store import Store
+
+_WAIT_SECONDS = 5
+_VIEW_PATIENCE_SECONDS = 2
+_VITAL = ("kafka", "redis", "objects", "journal", "replayer", "view")
+"""Without an answer from one of these, no recovery can be promised."""
+_HISTORY = ("history", "archive")
+"""These may take long on a sound swarm, but an error in them is missing history."""
+
+
+def checkup(settings: Settings) -> dict[str, Check]:
+    """If a server fails its check, only the servers are listed."""
+    with ExitStack() as opened:
+        if not settings.kafka:
+            store = open_store(settings)
+            try:
+                opened.callback(Embedded(store, settings).close)
+            except UnpoisonError as error:
+                store.close()
+                return {"view": Check("failed", str(error))}
+            found = {"services": Check("ok", f"embedded, in {settings.dir}")}
+            return found | _together(_swarm_checks(store, settings))
+        stores: list[Store] = []
+        found = _together(_server_checks(settings, stores))
+        if any(check.state == "failed" for check in found.values()):
+            return found
+        store = opened.enter_context(closing(stores[0]))
+        services = {name: partial(checks.service, store, name) for name in get_args(ServiceName)}
+        return found | _together({**services, **_swarm_checks(store, settings)})
+
+
+def _swarm_checks(store: Store, settings: Settings) -> dict[str, Callable[[], Check]]:
+    impatient = replace(store, timeout_seconds=_VIEW_PATIENCE_SECONDS)
+    return {
+        "view": partial(checks.view, store),
+        "snapshots": partial(checks.saved, store, settings.snapshot_seconds),
+        "archive": partial(checks.archive, store),
+        "history": partial(checks.history, store),
+        "findings": partial(checks.findings, store),
+        "effects": partial(checks.effects, impatient),
+        "approvals": partial(checks.approvals, impatient),
+        "drill": partial(checks.drill, impatient),
+    }
+
+
+def _server_checks(settings: Settings, stores: list[Store]) -> dict[str, Callable[[], Check]]:
+    """Each is asked by itself, so that one outage does not hide another. Kafka's check adds the open store."""
+    with needing("servers"):
+        # Loaded here, so that loading does not count against a server's time.
+        import boto3  # noqa: F401
+        import redis
+
+        from unpoison.storage.log import kafka  # noqa: F401
+        from unpoison.storage.objects.s3 import S3Objects
+        from unpoison.storage.view.redis import RedisView
+
+    url = access.redis_url(settings)
+    access.check_s3_endpoint()
+
+    def log() -> Check:
+        stores.append(open_store(settings))
+        return Check("ok", f"{settings.kafka}, {stores[0].layout.shards} shards")
+
+    def view() -> Check:
+        with closing(RedisView(url, settings.name, Layout("status", 1))) as probe:
+            probe.heads()
+        client: Any = redis.Redis.from_url(url, protocol=2, socket_timeout=_VIEW_PATIENCE_SECONDS)
+        policy = None
+        with closing(client), suppress(redis.RedisError):
+            policy = client.info("memory").get("maxmemory_policy")
+        if policy in (None, "noeviction"):
+            return Check(
+                "ok", "evicts nothing" if policy else "answers; these credentials may not read its eviction policy"
+            )
+        return Check("warning", f"may evict parts of the view ({policy})", "Set its maxmemory-policy to noeviction.")
+
+    def objects() -> Check:
+        if S3Objects(settings.s3 or "").get("identity") is None:
+            return Check("failed", f"{settings.s3} holds no swarm", "Check UNPOISON_S3, or start the services.")
+        return Check("ok", settings.s3 or "")
+
+    return {"kafka": log, "redis": view, "objects": objects}
+
+
+def _together(wanted: Mapping[str, Callable[[], Check]]) -> dict[str, Check]:
+    def run(check: Callable[[], Check], future: Future[Check]) -> None:
+        try:
+            future.set_result(check())
+        except Exception as error:
+            future.set_exception(error)
+
+    futures: dict[str, Future[Check]] = {name: Future() for name in wanted}
+    for name, check in wanted.items():
+        # A pool's threads would keep the process from ending.
+        threading.Thread(target=run, args=(check, futures[name]), name=f"unpoison-{name}", daemon=True).start()
+    deadline = time.monotonic() + _WAIT_SECONDS
+    return {name: _awaited(name, future, deadline) for name, future in futures.items()}
+
+
+def _awaited(name: str, future: Future[Check], deadline: float) -> Check:
+    try:
+        return future.result(max(deadline - time.monotonic(), 0))
+    except TimeoutError:
+        if name in _VITAL:
+            advice = "Check that it runs, and that this machine reaches it at the address in the settings."
+            return Check("failed", f"no answer within {_WAIT_SECONDS} s", advice)
+        return Check("warning", f"not read within {_WAIT_SECONDS} s", "Try again. The metrics have no such limit.")
+    except UnpoisonError as error:
+        vital = name in _VITAL or name in _HISTORY
+        detail = "cannot be read" if isinstance(error, Unavailable) else "is not in order"
+        return Check("failed" if vital else "warning", detail, str(error))
