@@ -96,7 +96,7 @@ class SwarmMetrics(Collector):
         store = self._store
         ends, checked = store.log.ends("actions"), checkpoint.load(store).positions
         folded, examined = status.positions(store), tuple(checked.get(shard, 0) for shard in range(len(ends)))
-        yield _by_shard("log_records", "Records ever written to the shard.", ends)
+        yield _labelled("log_records", "Records written.", ["shard"], dict(enumerate(ends)), CounterMetricFamily)
         yield _by_shard("journal_lag_records", "Records that the view does not show yet.", status.behind(folded, ends))
         yield _by_shard(
             "detector_lag_records", "Records past the detector's checkpoint.", status.behind(examined, ends)
