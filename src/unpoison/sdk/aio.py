@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
+from unpoison.sdk import tools
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.redo import Redone
 from unpoison.sdk.saga import running_async
@@ -92,6 +93,7 @@ class AsyncSwarm:
     async def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> Outcome:
         return await drive_async(Workflow(self.thread, name, stages, **settings).run())
 
+    tool = staticmethod(tools.tool)
     state = _twin(Swarm.state)
     peek = _twin(Swarm.peek)
     publish = _twin(Swarm.publish)

@@ -15,7 +15,7 @@ from unpoison.core.prices import WhatIf, what_if
 from unpoison.core.reach import Reach
 from unpoison.core.redoing import redo_group
 from unpoison.core.values import from_plain, from_stored, to_plain
-from unpoison.sdk import operating
+from unpoison.sdk import operating, tools
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.effects.calling import as_effect
 from unpoison.sdk.effects.compensating import Compensator
@@ -92,6 +92,8 @@ class Swarm:
             return cast(_Function, as_effect(function, definition, key))
 
         return decorate
+
+    tool = staticmethod(tools.tool)
 
     def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> Outcome:
         """Run the stages that the workflow of this name has no checkpoint for. Raises `Escalated` if one cannot pass."""

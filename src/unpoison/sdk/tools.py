@@ -1,0 +1,106 @@
+"""Tools: functions whose call and result become an action of their own, inside the current step."""
+
+import dataclasses
+import functools
+import inspect
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+from weakref import WeakKeyDictionary
+
+from unpoison.core.action import Action
+from unpoison.core.errors import Refused
+from unpoison.core.values import Unstorable, to_plain
+from unpoison.sdk.step import current_step, name_of
+from unpoison.sdk.thread import BaseThread
+from unpoison.sdk.waiting import uninterrupted
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_TURNS: WeakKeyDictionary[BaseThread, threading.Lock] = WeakKeyDictionary()
+"""Tools may run in parallel, but a thread's actions are a line."""
+
+
+class _Call:
+    def __init__(self, name: str, arguments: inspect.BoundArguments) -> None:
+        self._name, self._step = name, current_step(f"the tool {name!r}")
+        arguments.apply_defaults()
+        # Copied now, since the tool may change them. A client's or a connection's `repr` could show a password.
+        self._input = {
+            parameter: _plain(value, lambda other: f"<{type(other).__qualname__}>")
+            for parameter, value in arguments.arguments.items()
+        }
+
+    def record(self, output: Any) -> None:
+        step, thread = self._step, self._step._thread
+        action = Action(
+            v=1,
+            id=f"{step.id}/{step._store.clock.secret()[:12]}",
+            partition=step._action.partition,
+            agent=step._action.agent,
+            thread=thread.id,
+            kind="tool_result",
+            name=self._name,
+            input=self._input,  # Even when empty, it tells the detector that this result is its own call.
+            output=_plain(output, repr),
+        )
+        with _TURNS.setdefault(thread, threading.Lock()):
+            try:
+                step._publish_beside(action)
+            finally:
+                step._parents[action.id] = None  # It may have arrived, whatever went wrong.
+            thread._last = action.id
+
+    def fail(self, error: Exception) -> None:
+        self.record({"error": f"{type(error).__name__}: {error}"})
+
+
+def _plain(value: Any, describe: Callable[[Any], str], depth: int = 0) -> Any:
+    """A JSON value, in which each part that has no JSON form is described."""
+    try:
+        return to_plain(value, "")
+    except Unstorable:
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+    if depth < 5 and isinstance(value, dict):
+        return {str(name): _plain(item, describe, depth + 1) for name, item in value.items()}
+    if depth < 5 and isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item, describe, depth + 1) for item in value]
+    return to_plain(describe(value), "")
+
+
+@overload
+def tool(function: _Function, /, *, name: str | None = None) -> _Function: ...
+@overload
+def tool(*, name: str | None = None) -> Callable[[_Function], _Function]: ...
+def tool(function: Any = None, /, *, name: str | None = None) -> Any:
+    """Decorate a function, so that each call inside a step is recorded with its result, as a parent of that step."""
+    if function is None:
+        return functools.partial(tool, name=name)
+    if not callable(function):
+        raise Refused(f"`tool` decorates a function, and {function!r:.80} is none. To name it, write `tool(name=...)`.")
+    called = name_of(name or getattr(function, "__name__", type(function).__name__), "tool's name")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise Refused(f"the tool {called!r} is a generator, so it has no one result to record. Return a list.")
+    bind = inspect.signature(function).bind
+
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        call = _Call(called, bind(*args, **kwargs))
+        try:
+            output = function(*args, **kwargs)
+        except Exception as error:
+            call.fail(error)
+            raise
+        call.record(output)
+        return output
+
+    async def async_recorded(*args: Any, **kwargs: Any) -> Any:
+        call = _Call(called, bind(*args, **kwargs))
+        try:
+            output = await function(*args, **kwargs)
+        except Exception as error:
+            await uninterrupted(call.fail, error)
+            raise
+        await uninterrupted(call.record, output)
+        return output
+
+    return functools.update_wrapper(async_recorded if inspect.iscoroutinefunction(function) else recorded, function)
