@@ -28,7 +28,7 @@ def import_file(
     format: Annotated[Format | None, typer.Option(help="By default, told from the file.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Publish a file of actions or conversations.
+    """Publish a file of actions, conversations or spans.
 
     A bad line is refused with its cause, and the rest goes on. Importing a file again changes nothing.
     """

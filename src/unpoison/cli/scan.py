@@ -21,7 +21,7 @@ def scan(
     format: Annotated[Format | None, typer.Option(help="By default, told from the file.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the detector's checks on a file of actions or conversations.
+    """Run the detector's checks on a file of actions, conversations or spans.
 
     It needs no server and stores nothing. It exits 0 whatever it finds.
     """

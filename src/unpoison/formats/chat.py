@@ -27,49 +27,66 @@ def convert(document: Document, notices: Notices) -> Iterator[dict[str, Any] | U
     if not isinstance(messages, list):
         yield Unreadable(line, f"it has no list of `messages`; {_SHAPE}")
         return
-    if (name := _key(identity)) is None:
+    if (name := key_of(identity)) is None:
         yield Unreadable(line, f"its `id` is missing, or is no string or integer; {_SHAPE}")
         return
     notices.unknown_fields(line, document.fields, ("id", "messages"), " of a conversation")
-    calls: dict[str | None, _Call] = {}
-    previous = None
+    conversation = Conversation(name)
     for number, message in enumerate(messages):
-        if not isinstance(message, dict):
+        if isinstance(message, dict):
+            yield conversation.action(str(number), message)
+        else:
             yield Unreadable(line, f"message {number} of {name!r:.80} is not a JSON object")
-            continue
-        action = {"id": f"{name}/{number}", "partition": name, "agent": _text(message.get("role")) or "unknown"}
-        links = {"thread": name, "follows": previous}
-        details = _result(message, calls) if action["agent"] in ("tool", "function") else _said(message, calls, action)
+
+
+class Conversation:
+    """Turns messages into actions, each following the last."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._calls: dict[str | None, _Call] = {}
+        self._previous: str | None = None
+
+    def action(self, label: str, message: dict[str, Any]) -> dict[str, Any]:
+        name, role = self._name, _text(message.get("role")) or "unknown"
+        action = {"id": f"{name}/{label}", "partition": name, "agent": role}
+        links, self._previous = {"thread": name, "follows": self._previous}, action["id"]
+        details = _result(message, self._calls) if role in ("tool", "function") else _said(message, self._calls, action)
         stated = {field: value for field, value in (links | details).items() if value is not None}
-        yield {**action, **stated, "ops": [{"op": "append", "key": "messages", "value": message}]}
-        previous = action["id"]
+        return {**action, **stated, "ops": [{"op": "append", "key": "messages", "value": message}]}
 
 
-def _said(message: dict[str, Any], calls: dict[str | None, _Call], action: dict[str, str]) -> dict[str, Any]:
-    """Also notes the message's calls. Ids repeat in real traces, so the latest call takes the place."""
+def calls_of(message: dict[str, Any]) -> list[tuple[str | None, str | None, Any]]:
+    """The id, the tool and the arguments of each call."""
     listed = message.get("tool_calls")
     made = [call for call in listed if isinstance(call, dict)] if isinstance(listed, list) else []
     if isinstance(message.get("function_call"), dict):
         made.append({"function": message["function_call"]})  # The older shape: one call, with no id.
-    if action["agent"] != "assistant" or not made:
-        return {"kind": "message"}
-    tools = set()
+    calls = []
     for call in made:
         function = next((call[kind] for kind in ("function", "custom") if isinstance(call.get(kind), dict)), call)
-        tools.add(tool := _text(function.get("name")))
-        arguments = _parsed(function.get("arguments", function.get("input")))
-        calls[_key(call.get("id"))] = _Call(action["id"], tool, arguments)
+        arguments = parsed(function.get("arguments", function.get("input")))
+        calls.append((key_of(call.get("id")), _text(function.get("name")), arguments))
+    return calls
+
+
+def _said(message: dict[str, Any], calls: dict[str | None, _Call], action: dict[str, str]) -> dict[str, Any]:
+    """Also notes the message's calls. Ids repeat in real traces, so the latest call takes the place."""
+    if action["agent"] != "assistant" or not (made := calls_of(message)):
+        return {"kind": "message"}
+    calls |= {identity: _Call(action["id"], tool, arguments) for identity, tool, arguments in made}
+    tools = {tool for _, tool, _ in made}
     return {"kind": "tool_call", "name": tools.pop() if len(tools) == 1 else None}
 
 
 def _result(message: dict[str, Any], calls: dict[str | None, _Call]) -> dict[str, Any]:
     details = {"kind": "tool_result", "name": _text(message.get("name")), "output": message.get("content")}
-    if call := calls.get(_key(message.get("tool_call_id"))):
+    if call := calls.get(key_of(message.get("tool_call_id"))):
         details |= {"name": call.tool or details["name"], "input": call.arguments, "parents": [call.action]}
     return details
 
 
-def _parsed(arguments: Any) -> Any:
+def parsed(arguments: Any) -> Any:
     """Arguments come as JSON in a string. What a model garbled stays a string."""
     # The brackets stand for the action, which makes them one level deeper.
     if isinstance(arguments, str) and not too_deep(f"[{arguments}]".encode()):
@@ -84,5 +101,5 @@ def _text(value: Any) -> str | None:
     return value if isinstance(value, str) and value else None
 
 
-def _key(identity: Any) -> str | None:
+def key_of(identity: Any) -> str | None:
     return str(identity) if type(identity) is int else _text(identity)

@@ -6,3 +6,5 @@ from enum import StrEnum
 class Format(StrEnum):
     ACTIONS = "actions"
     CHAT = "chat"
+    ANTHROPIC = "anthropic"
+    OTLP = "otlp"

@@ -1,7 +1,10 @@
 """What every format has in common."""
 
+import hashlib
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
+
+import msgspec
 
 from unpoison.formats.documents import Document, Unreadable
 
@@ -24,6 +27,11 @@ class Notices:
         for name in fields:
             if name not in known:
                 self.once(line, f"the unknown field {name!r:.80}{of} is ignored")
+
+
+def fingerprint(value: Any) -> str:
+    """A name for content that has none. It ends up in ids, so it must never change."""
+    return hashlib.sha256(msgspec.json.encode(value, order="sorted")).hexdigest()[:16]
 
 
 Converter = Callable[[Document, Notices], Iterator[dict[str, Any] | Unreadable]]
