@@ -1,0 +1,1 @@
+"""The web page for an incident, and the server behind it."""

@@ -1,0 +1,98 @@
+"""Lists for the page, a few rows at a time. Values go as text, since a browser rounds large integers."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from unpoison.core.effects import EffectRecord
+from unpoison.core.plans import Change, Plan
+from unpoison.sdk import operating
+from unpoison.storage import approvals, effects
+from unpoison.storage.findings import read_cases
+from unpoison.storage.store import Store
+
+T = TypeVar("T")
+Fields = dict[str, Any]
+
+_ROWS = 20
+_STATES = ("quarantined", "open", "recovered", "dismissed")
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The command line's way to show values, which the page shares."""
+
+    value: Callable[[Any], str]
+    diff: Callable[[Change, bool], list[str]]
+    """The lines of a change. They are cut short unless the flag asks for all."""
+
+
+class Query(Struct, forbid_unknown_fields=True):
+    text: str = ""
+    page: int = 0
+    box: int | None = None
+
+    def of(self, items: Sequence[T], words: Callable[[T], Sequence[str | None]], row: Callable[[T], Any]) -> Fields:
+        if text := self.text.casefold():
+            items = [item for item in items if any(text in word.casefold() for word in words(item) if word)]
+        start = max(min(self.page, (len(items) - 1) // _ROWS), 0) * _ROWS
+        rows = [row(item) for item in items[start : start + _ROWS]]
+        return {"rows": rows, "start": start, "size": _ROWS, "total": len(items)}
+
+
+@dataclass(frozen=True)
+class Lists:
+    store: Store
+    wording: Wording
+
+    def findings(self, query: Query) -> Fields:
+        """Those that wait come first, and of them the surest, then the newest."""
+        cases = sorted(read_cases(self.store)[::-1], key=lambda case: (_STATES.index(case.state), -case.finding.score))
+        return {"waiting": sum(case.state in _STATES[:2] for case in cases)} | query.of(
+            [case.fields() for case in cases],
+            lambda case: [case[name] for name in ("id", "action", "partition", "agent", "check", "reason", "state")],
+            dict,
+        )
+
+    def requests(self, query: Query) -> Fields:
+        return query.of(approvals.waiting(self.store), lambda one: (one.id, one.agent, one.name), self._request)
+
+    def _request(self, request: approvals.Request) -> Fields:
+        return asdict(request) | {
+            "input": None if request.input is None else self.wording.value(request.input),
+            "changes": [self.change(change, whole=True) for change in request.changes],
+            "findings": approvals.held_by(self.store, request),
+        }
+
+    def recoveries(self, query: Query) -> Fields:
+        return query.of(
+            operating.history(self.store)[::-1],
+            lambda past: (past.id, past.by, past.why, *past.named),
+            lambda past: asdict(past) | {"named": past.named[:3]},
+        )
+
+    def of_plan(self, name: str, plan: Plan, boxes: Sequence[int], query: Query) -> Fields:
+        if name == "steps":
+            steps = [step for step, box in zip(plan.steps, boxes, strict=True) if query.box in (None, box)]
+            return query.of(steps, lambda step: (step.id, step.agent, step.partition, step.name), asdict)
+        if name == "changes":
+            return query.of(
+                range(len(plan.changes)),
+                lambda number: (plan.changes[number].partition, plan.changes[number].key),
+                lambda number: self.change(plan.changes[number]) | {"number": number},
+            )
+        if name == "effects":
+            return query.of(plan.effects, lambda record: (record.key, record.name, record.agent), self._effect)
+        return query.of(plan.restored, lambda identity: (identity,), str)
+
+    def change(self, change: Change, whole: bool = False) -> Fields:
+        return {"partition": change.partition, "key": change.key, "lines": self.wording.diff(change, whole)}
+
+    def _effect(self, planned: EffectRecord) -> Fields:
+        """As it stands now, so that the page follows its compensation."""
+        run = effects.run_of(self.store, planned.key, planned.id)
+        record = effects.record_of(self.store, run) if run else planned
+        return asdict(record) | {"input": self.wording.value(record.input), "output": None}

@@ -1,0 +1,35 @@
+// Talking to the server. The token is kept for this tab alone, and out of the address bar.
+
+export class Unauthorized extends Error {}
+
+export const keepToken = (token) => sessionStorage.setItem("token", token.replace(/[^!-~]/g, ""));
+export const hasToken = () => Boolean(sessionStorage.getItem("token"));
+
+export function takeTokenFromLink() {
+  if (!location.hash.startsWith("#token=")) return false;
+  keepToken(location.hash.slice("#token=".length));
+  history.replaceState(null, "", location.pathname);
+  return true;
+}
+
+async function ask(path, options) {
+  const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}`, "Content-Type": "application/json" };
+  const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
+    throw new Error("the console does not answer. Check that it runs, and that its port is still forwarded.");
+  });
+  const answer = await response.json();
+  if (!response.ok || answer.error) throw new (response.status === 401 ? Unauthorized : Error)(answer.error);
+  return answer;
+}
+
+export const get = (path, query = {}) => ask(`${path}?${new URLSearchParams(query)}`);
+
+/** Starts work on the server, and follows it to its end. */
+export async function run(path, fields, progress) {
+  const { job } = await ask(path, { method: "POST", body: JSON.stringify(fields) });
+  for (;;) {
+    const state = await get(`jobs/${job}`);
+    if (state.result) return { ...state.result, job };
+    progress(...state.progress);
+  }
+}

@@ -1,0 +1,102 @@
+// The parts of a plan or a report: prices, effects, spread, changes and actions.
+
+import { get } from "./api.js";
+import { badge, button, count, h, name, notice, number, sentence } from "./dom.js";
+import { paged } from "./paged.js";
+import { drawSpread } from "./spread.js";
+
+const FOLLOW_MILLISECONDS = 2000;
+const REACHES = {
+  only: "Just the poison",
+  data: "Also what used it",
+  context: "Also what had it in context",
+  partition: "Also all later work there",
+};
+const CAUSES = { parent: "used", follows: "followed", part_of: "is part of", partition: "came after" };
+const COMPENSATIONS = {
+  due: ["waits for its undo", "warn"],
+  held: ["undo held", "warn"],
+  skipped: ["undo skipped", "calm"],
+  attention: ["needs attention", "bad"],
+  done: ["reversed", "good"],
+};
+
+export function reaches(pricing, plan, choose) {
+  const cards = pricing.prices.map((price) => {
+    const [chosen, inputs] = [price.reach === plan.reach, [price.steps, price.step_cost, price.risk, price.failure_cost]];
+    const [n, r, p, f] = inputs.map((input) => number(input.value));
+    const title = `${n} steps × ${r} each + ${p} risk × ${f} if poison is left. Sources: ${inputs.map((input) => input.source).join("; ")}.`;
+    return h(
+      "button.reach", { ariaPressed: chosen, value: price.reach, title, onclick: () => choose(price.reach) },
+      h("span.line", h("strong", price.reach), price.reach === pricing.choice && badge("recommended", "good")),
+      h("span.quiet", REACHES[price.reach]),
+      h("span.figure", count(chosen ? plan.removed : price.steps.value, "action")),
+      h("span.quiet", `Cost ${number(price.expected)} · risk ${Math.round(100 * price.risk.value)}%`),
+    );
+  });
+  const assumed = pricing.prices.some((price) => price.risk.source.startsWith("assumed"));
+  return h(
+    "section", { ariaLabel: "Reach" }, h("div.reaches", cards),
+    h("p.quiet.small", `Why ${pricing.choice}: ${pricing.reason}. Risk is the chance that poison is left`, assumed ? ", assumed where there is no history." : "."),
+  );
+}
+
+/** With a `job`, a change that was cut short can be fetched whole. */
+export function diff(change, job) {
+  const lines = change.lines.map((line) => h(`div.diff.${{ "-": "gone", "+": "new" }[line[0]] ?? "quiet"}`, line));
+  const whole = () => get(`jobs/${job}/changes/${change.number}`).then(
+    (all) => node.replaceWith(diff(all)),
+    (error) => node.after(notice("bad", sentence(error.message))),
+  );
+  const isCut = job && change.lines.some((line) => line.startsWith("...") || line.endsWith("..."));
+  const node = h("div.change", h("div", h("bdi.quiet", change.partition), " ", name(change.key)), h("div", lines, isCut && button("Show all", whole, "link")));
+  return node;
+}
+
+const table = (heads, rows) =>
+  h("table", h("thead", h("tr", heads.map((head) => h("th", head)))), h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell))))));
+
+function why(step) {
+  if (step.cause === "named") return badge("named as poison", "bad");
+  if (step.through) return ["read ", name(step.through[1]), " in ", name(step.through[0]), ", from ", name(step.source)];
+  return [`${CAUSES[step.cause]} `, name(step.source)];
+}
+
+const stepTable = (steps) =>
+  table(["Action", "Agent", "Partition", "Why"], steps.map((step) => [
+    name(step.id), [h("bdi", step.agent), step.name && h("bdi.quiet", ` ${step.name}`)], h("bdi", step.partition), why(step),
+  ]));
+
+const effectRows = (records) =>
+  records.map((record) => h(
+    "div.effect",
+    h("div", badge(...(record.reversible ? COMPENSATIONS[record.compensation] ?? ["has an undo", "calm"] : ["irreversible", "bad"]))),
+    h("div", name(record.key), " ", h("span.quiet", h("bdi", record.name), " by ", h("bdi", record.agent), `, ${record.status}`),
+      record.error && h("div.small", record.error)),
+    h("bdi.name.quiet.cut", { title: record.input }, record.input),
+  ));
+
+export const irreversible = (plan) =>
+  plan.irreversible > 0 && notice("bad", h("strong", `${count(plan.irreversible, "effect")} cannot be taken back. `), "No recovery reverses an effect that has no undo.");
+
+export function details(plan) {
+  const list = (title, part, draw, size) => {
+    if (!size) return null;
+    const made = paged(title, `jobs/${plan.job}/${part}`, draw, "None.");
+    made.node.classList.add("card");
+    made.show();
+    return made;
+  };
+  const effects = list("Effects on the outside world", "effects", effectRows, plan.effects);
+  const changes = list("Changes to state", "changes", (rows) => rows.map((change) => diff(change, plan.job)), plan.changes);
+  const restored = list("Actions brought back", "restored", (ids) => h("div.ids", ids.map(name)), plan.restored);
+  const steps = list("Actions taken out", "steps", stepTable, plan.removed);
+  const follow = () => setTimeout(() => effects.node.isConnected && effects.show().then(follow), FOLLOW_MILLISECONDS);
+  if (effects) follow();
+  const spread = steps && drawSpread(plan.spread, async (box, label) => {
+    await steps.narrow(label, { box });
+    steps.node.querySelector(".chip").focus();
+    steps.node.scrollIntoView();
+  });
+  return [plan.warnings.map((warning) => notice("warn", sentence(warning))), spread, effects?.node, changes?.node, restored?.node, steps?.node];
+}
