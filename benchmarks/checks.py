@@ -157,12 +157,11 @@ def orphans(path: Path) -> None:
 def counters(items: list[Document]) -> None:
     """The traces have no counters, so each result increments `calls`, and each error `retries`."""
     run = Run()
-    for number, item in enumerate(items):
+    for item in items:
         if item.fields["kind"] == "tool_result":
             step = partial(Action, id=item.fields["id"], partition=item.fields["partition"], agent="a")
-            if number % 4 == 0:
-                run.plant("counter", "30 more retries", *[step(ops=(Op("incr", "retries", 1),))] * 30)
-                run.plant("counter", "a leap of 5,000", step(ops=(Op("incr", "calls", 5000),)))
+            run.plant("counter", "30 more retries", *[step(ops=(Op("incr", "retries", 1),))] * 30)
+            run.plant("counter", "a leap of 5,000", step(ops=(Op("incr", "calls", 5000),)))
             failed = item.fields["output"].startswith("Error")
             count("counter", "clean", run.feed(step(ops=(Op("incr", "calls", 1), Op("incr", "retries", int(failed))))))
 

@@ -8,7 +8,6 @@ from typing import Any
 from unpoison.core.decoding import decode_accepted
 from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
 from unpoison.core.findings import Finding
-from unpoison.core.ledger import Ledger
 from unpoison.core.own import is_own
 from unpoison.core.values import TAG, from_plain
 from unpoison.storage import blobs
@@ -46,12 +45,13 @@ class Inspector:
 
     def restore(self) -> None:
         """Take over what this detector's past runs, and other detectors, have stored."""
+        self._refresh()
         stored, shard_of = checkpoint.load(self._store), self._store.layout.shard_of
         ahead = {shard: position for shard, position in stored.positions.items() if position > self.positions[shard]}
         self._examiner.adopt(stored.learned, lambda partition: shard_of(partition) in ahead)
         self.positions |= ahead
 
-    def _refresh(self) -> Ledger:
+    def _refresh(self) -> None:
         ledger = self._rounds.refresh()
         if ledger.round != self._round:
             held = enumerate(ledger.held(ledger.round))
@@ -59,7 +59,6 @@ class Inspector:
                 frozenset(origin_of(shard, offset) for shard, offsets in held for offset in offsets)
             )
             self._round = ledger.round
-        return ledger
 
     def inspect(self, batches: Sequence[Fetched]) -> bool:
         """Check up to the end of each batch. Returns whether that is done and durable; if not, call again with the same.
@@ -114,14 +113,14 @@ class Inspector:
         store, shard, start, end = self._store, batch.shard, self.positions[batch.shard], batch.position
         if not store.reached(shard, end, _JOURNAL_SECONDS):
             raise Unavailable(f"the detector is waiting for the verdicts of shard {shard}. Check that a journal runs.")
+        if start < (horizon := min(self._rounds.ledger.horizon[shard], end)):
+            logger.warning("shard %d: offsets %d to %d were pruned, and stay unchecked.", shard, start, horizon - 1)
+            return Segment(start=start, end=horizon, records=[], verdicts={})
         if self._continues(batch):
             records = [record for record in batch.records if record[0] >= start]
             return Segment(
                 start=start, end=end, records=records, verdicts=ViewLineage(store).verdicts(shard, start, end)
             )
-        if start < (horizon := min(self._refresh().horizon[shard], end)):
-            logger.warning("shard %d: offsets %d to %d were pruned, and stay unchecked.", shard, start, horizon - 1)
-            return Segment(start=start, end=horizon, records=[], verdicts={})
         try:
             return next(Records(store).read(shard, start, end))
         except HistoryGap:
