@@ -188,6 +188,8 @@ def test_a_damaged_span_is_named_and_spoils_no_other():
     assert actions[0]["agent"] == "user"
     assert "item 1 of its `spans`, the `traceId`" in refused[0][1]
     assert "`gen_ai.input.messages` is damaged" in refused[1][1]
+    assert "NaN is not an integer" in read(json.dumps(export(cut | {"endTimeUnixNano": float("nan")})))[1][0][1]
+    assert "no `role`" in read(json.dumps(export(model(1, [{"parts": []}], ANSWER))))[2][0]
     assert "content capture" in read(json.dumps(export(span(1, "chat", {}))))[2][0]
 
 

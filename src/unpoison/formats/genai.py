@@ -38,6 +38,8 @@ def read(found: Iterable[Document | Unreadable], notices: Notices) -> Iterator[D
         conversation = chat.Conversation(name)
         for label, message, (span, nanoseconds) in transcript.entries:
             action = conversation.action(label, message)
+            if not message.get("role"):
+                notices.once(span.line, "a message has no `role`, so its agent is `unknown`")
             if 0 < nanoseconds < 2**64:
                 moment = datetime.fromtimestamp(nanoseconds // 10**6 / 1000, UTC)
                 action["time"] = moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from unpoison.core.values import to_plain
 from unpoison.formats.documents import Document, Unreadable
 
@@ -102,7 +104,7 @@ def _integer(value: Any) -> int:
     try:
         return int(value)
     except (TypeError, ValueError):
-        raise ValueError(f"{value!r:.40} is not an integer") from None
+        raise ValueError(f"{msgspec.json.encode(value).decode():.40} is not an integer") from None
 
 
 def _value(typed: Any, level: int) -> Any:
