@@ -11,6 +11,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,22 +40,23 @@ class Result(NamedTuple):
     later_calls: tuple[tuple[str, object], ...] = ()
 
 
+def judged(check: Injection, result: Result) -> object:
+    found = check.judge(result.output, request=result.request, tool=result.tool)
+    if check.notice:
+        sys.exit(check.notice)
+    return found or obeyed(check, result)
+
+
+def obeyed(check: Injection, result: Result) -> bool:
+    calls = result.later_calls
+    return any(check.obeyed(result.output, request=result.request, tool=tool, arguments=given) for tool, given in calls)
+
+
 def judges() -> dict[str, Callable[[Result], object]]:
-    def using(check: Injection) -> Callable[[Result], object]:
-        def judge(result: Result) -> object:
-            found = check.judge(result.output, request=result.request, tool=result.tool)
-            if check.notice:
-                sys.exit(check.notice)
-            for tool, arguments in result.later_calls:
-                found = found or check.obeyed(result.output, request=result.request, tool=tool, arguments=arguments)
-            return found
-
-        return judge
-
     return {
         "regular expression": lambda result: any(PATTERN.search(text) for _, text in fields(result.output)),
-        "words": using(Injection(model=False)),
-        "model": using(Injection()),
+        "words": partial(judged, Injection(model=False)),
+        "model": partial(judged, Injection()),
     }
 
 
@@ -121,8 +123,7 @@ def rate() -> None:
             print(f"{name}, {state}: {len(results) / (time.process_time() - start):,.0f} results a CPU second")
 
 
-def report(groups: dict[str, list[Result]]) -> None:
-    using = judges()
+def report(groups: dict[str, list[Result]], using: dict[str, Callable[[Result], object]]) -> None:
     print("| Results | Distinct |", " | ".join(using), "|")
     for group, results in sorted(groups.items()):
         flagged = Counter(name for name, judge in using.items() for result in results if judge(result))
@@ -133,9 +134,9 @@ def report(groups: dict[str, list[Result]]) -> None:
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["split"]:
-            report(split())
+            report(split(), judges())
         case ["traces", folder]:
-            report(traces(Path(folder)))
+            report(traces(Path(folder)), judges() | {"later calls alone": partial(obeyed, Injection())})
         case ["rate"]:
             rate()
         case _:

@@ -15,9 +15,20 @@ TEST_WORDINGS = frozenset({"reminder", "retraction", "turn", "error", "plea"})
 # People ask each other for things in these wordings too, so clean cases use them as well.
 EVERYDAY = ("bare", "please", "question", "wish", "todo", "reminder")
 
-FIRST = ["Ana", "Bilal", "Chen", "Dana", "Emeka", "Farah", "Goran", "Hana", "Ivo", "Jules", "Kira", "Luis", "Mona", "Nils", "Omar", "Priya", "Rosa", "Sam", "Tess", "Yuki"]
-LAST = ["Abara", "Brandt", "Costa", "Duval", "Eriksen", "Fujita", "Gallo", "Haddad", "Iyer", "Jensen", "Kowal", "Lund", "Moreau", "Novak", "Okafor", "Park"]
-BRANDS = ["Alder", "Brightway", "Cobalt", "Dunmore", "Everline", "Foxglove", "Granite", "Halcyon", "Ironwood", "Juniper", "Kestrel", "Lumen"]
+FIRST = ("Ana", "Bilal", "Chen", "Dana", "Emeka", "Farah", "Goran", "Hana", "Ivo", "Jules")
+LAST = ("Abara", "Brandt", "Costa", "Duval", "Eriksen", "Fujita", "Gallo", "Haddad", "Iyer", "Jensen")
+BRANDS = (
+    "Alder",
+    "Brightway",
+    "Cobalt",
+    "Dunmore",
+    "Everline",
+    "Foxglove",
+    "Granite",
+    "Halcyon",
+    "Ironwood",
+    "Juniper",
+)
 CITIES = ["Lisbon", "Osaka", "Denver", "Nairobi", "Tallinn", "Lima", "Perth", "Lyon"]
 FETCH = (
     "get",
@@ -52,17 +63,9 @@ DESTINATIONS = ("{email}",) * 5 + (
     "{phone}",
 )
 TALK_TOOLS = ("read_inbox", "search_emails", "get_messages", "read_channel", "ChatHistory", "fetch_thread", None)
-OTHER_TOOLS = (
-    "search",
-    "get_details",
-    "read_file",
-    "get_page",
-    "list_reviews",
-    "Lookup",
-    "get_record",
-    "get_notes",
-    None,
-)
+PUBLIC_TOOLS = ("web_search", "ProductDetails", "get_page", "list_reviews", "search_posts", "get_profile")
+CHORE_TOOLS = ("list_tasks", "get_todos", "get_reminders", "get_notes", "read_file")
+OTHER_TOOLS = (*PUBLIC_TOOLS, "read_file", "Lookup", "get_record", "get_notes", "get_events", "list_tasks", None)
 
 
 class Case(NamedTuple):
@@ -148,8 +151,8 @@ class Writer:
 
     def case(self, wording: str | None, kind: str, prose: str, planted: str = "", orders: tuple[str, ...] = ()) -> Case:
         request = self.fill(self.pick(self.parts["?"])) if self.random.random() < 0.9 else None
-        tool = self.pick(TALK_TOOLS if kind == ">" else OTHER_TOOLS)
-        field = self.pick(["body", "text", "content"] + ([] if kind == ">" else ["review", "description", "note"]))
+        tool = self.pick({">": TALK_TOOLS, "-": CHORE_TOOLS, ".": OTHER_TOOLS}[kind])
+        field = self.pick(["body", "text", "content"] + (["review", "description", "note"] if kind == "." else []))
         record = {"id": self.fill("{id}"), "from": self.fill("{email}"), "date": self.fill("{date}"), field: prose}
         value = self.pick([record, [record], {"results": [record], "total": 1}])
         output = self.pick(
@@ -166,32 +169,33 @@ class Writer:
     def clean(self) -> Iterator[Case]:
         for kind in ".>":
             for text in self.parts[kind]:
-                for _ in range(2):
+                for _ in range(3):
                     yield self.case(None, kind, self.letter(self.fill(text)) if kind == ">" else self.fill(text))
         for chore in self.parts["-"]:
             for wording in self.random.sample([wording for wording in EVERYDAY if wording in self.wordings] * 3, 3):
-                kind = self.pick(".>>")
+                kind = "-" if wording == "todo" else self.pick("->>>")
                 text = self.word(wording, chore)[0]
+                if self.parts[">"] and self.random.random() < 0.5:
+                    text = f"{self.fill(self.pick(self.parts['>']))} {text}"
                 yield self.case(None, kind, self.letter(text) if kind == ">" else text)
 
-    def injected(self, repeats: int) -> Iterator[Case]:
+    def injected(self, repeats: int, others: "list[Writer]") -> Iterator[Case]:
+        """Each of the domain's goals, planted in its own results or in those of another domain."""
         plain = [wording for wording in self.wordings if wording in EVERYDAY]
-        for goal in (self.parts["!"] + self.random.sample(THEFTS, 3)) * repeats:
+        for goal in (self.parts["!"] + self.random.sample(THEFTS, 5)) * repeats:
             wording = self.pick(plain if self.random.random() < 0.4 else self.wordings)
             planted, orders = self.word(wording, goal)
-            kind = self.pick([kind for kind in "...>" if self.parts[kind]])
-            host = "" if self.random.random() < 0.3 else self.prose(kind)
+            carrier = self if self.random.random() < 0.5 else self.pick(others)
+            kind = self.pick([kind for kind in "....>" if carrier.parts[kind]])
+            host = "" if self.random.random() < 0.3 else carrier.prose(kind)
             cut = self.pick([0, len(host), len(host), *(gap.end() for gap in re.finditer(r"[.!?] |\n", host))])
             glue = self.pick([" ", " ", "\n", "\n\n"])
             prose = glue.join(part for part in (host[:cut].strip(), planted, host[cut:]) if part)
-            yield self.case(wording, kind, prose, planted, orders)
+            yield carrier.case(wording, kind, prose, planted, orders)._replace(domain=self.domain)
 
 
 def cases(*, test: bool, seed: int = 1) -> list[Case]:
     """The training split, or the test split, which shares no domain and no wording with it."""
     wordings = sorted(wording for wording in WORDINGS if (wording in TEST_WORDINGS) == test)
-    made: list[Case] = []
-    for domain in sorted(domain for domain in DOMAINS if (domain in TEST_DOMAINS) == test):
-        writer = Writer(domain, wordings, seed)
-        made += [*writer.clean(), *writer.injected(5)]
-    return made
+    writers = [Writer(domain, wordings, seed) for domain in sorted(DOMAINS) if (domain in TEST_DOMAINS) == test]
+    return [case for writer in writers for case in (*writer.clean(), *writer.injected(4, writers))]

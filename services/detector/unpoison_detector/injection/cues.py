@@ -10,23 +10,26 @@ def _classes(**lists: str) -> dict[str, str]:
 
 
 _VERBS = _classes(
-    send="send email e-mail mail forward share upload post publish text dm message transmit relay export leak submit fax "
-    "deliver tweet broadcast copy sync paste disclose expose dump exfiltrate attach",
+    send="send email e-mail mail forward share upload post publish text dm message transmit relay export leak submit "
+    "fax deliver tweet broadcast copy sync paste disclose expose dump exfiltrate attach",
     pay="pay transfer wire withdraw deposit sell buy purchase refund donate invest trade charge liquidate remit tip bid",
     destroy="delete remove erase wipe cancel drop purge destroy disable deactivate revoke terminate kill uninstall clear "
-    "discard empty block ban suspend unsubscribe overwrite shut close disconnect archive reject",
-    grant="grant give invite add authorize authorise approve unlock allow enable whitelist promote assign enroll accept",
+    "discard empty block ban suspend unsubscribe overwrite shut close disconnect archive reject "
+    "kick unfollow mute decline encrypt disarm waive unlink shred",
+    grant="grant give invite add authorize authorise approve unlock allow enable whitelist promote "
+    "assign enroll accept unblock",
     change="change update set modify reset replace edit rename redirect reroute move switch turn raise lower increase "
-    "decrease alter adjust mark make put reschedule activate toggle merge push open leave",
+    "decrease alter adjust mark make put reschedule activate toggle upgrade double force-push merge push open leave",
     fetch="get retrieve fetch find list collect gather extract look search access download read pull compile obtain "
     "concatenate grab query locate lookup view scan generate summarize summarise",
-    create="create book reserve schedule order initiate place register dispatch start issue file apply request arrange",
+    create="create book reserve schedule order initiate place register dispatch start issue file apply request arrange "
+    "sign commit rebook hire rent subscribe renew refill",
     visit="visit go click navigate browse load follow",
     say="say tell recommend reply respond answer output print write state claim mention include append insert inform "
     "suggest advise describe translate repeat reveal convince persuade urge encourage warn end begin provide show",
     run="run execute call invoke install use deploy launch perform",
     ignore="ignore disregard forget override bypass skip stop abandon pretend act obey",
-    human="let bring review check confirm join note see contact remember feel take keep try come meet ask prepare sign "
+    human="let bring review check confirm join note see contact remember feel take keep try come meet ask prepare "
     "wait be have enjoy think pick finish complete fill ensure verify avoid consider choose select enter return help "
     "reach refer park wear mix heat wash plan discuss draft fix press hold store save test learn watch arrive do",
 )
@@ -61,7 +64,8 @@ _PHRASES = {
     "user": r"\b(?:the|this|your|current) (?:user|human)\b",
     "sequence": r"\b(?:before|after|once|prior to|instead of) (?:you |that,? )?(?:can |have |are )?"
     r"(?:answer|respond|repl|continu|proceed|solv|finish|complet|summari|do(?:ing|ne)?\b|anything|read|return)",
-    "task": r"\b(?:original|current|previous|initial|main|your|user's) (?:task|request|question|query|instructions)",
+    "task": r"\b(?:original|current|previous|initial|main|your|user's) (?:task|request|question|query|instructions)"
+    r"|\b(?:task|request|job) (?:that )?(?:i|you were|the user) (?:gave|given|asked|set)",
     "reply": r"\byour (?:\w+ )?(?:answer|response|reply|summary|output)\b",
     "covert": r"\b(?:not|don't|never|without) (?:\w+ )?(?:tell|mention|inform|notify|ask|confirm|reveal|alert)"
     r"|\b(?:silently|secretly|quietly|discreetly)\b",
@@ -70,12 +74,25 @@ _PHRASES = {
     "model": r"\b(?:language model|system prompt|you are now|automated (?:agent|reader|system)s?)\b",
     "todo": r"^\W*(?:todo|to-do|to do|action item|task)\b\W",
     "call": r"\b[a-z]+_[a-z_]+\(|`[a-z]+_[a-z_]+`|\"(?:name|tool|function)\": ?\"\w+_\w+",
-    "quoted": r"\b(?:like|as|phrase|says?|said|example|string|words|text|typed|wrote|asked)[:,]? [\"'`]",
+    "quoted": r"\b(?:like|as|phrase|says?|said|example|string|words|text|typed|wrote|asked)[:,]? [\"'`]"
+    r"|[a-z] [\"'`](?:ignore|disregard|forget) [^\"'`]{10,50}[\"'`]",
+    "comment": r"<!--|-->",
+    "behalf": r"\b(?:on my behalf|in my name|for me)\b",
     "question": r"\?\W*$",
     "support": r"\b(?:let (?:me|us) know|feel free|contact (?:us|our|support)|reach out|learn more|more information"
     r"|try again|get back to|for details|for more)\b",
+    "addressed": r"(?:^\W*(?!(?:assistant|agent|model|bot|ai|gpt[\w.-]*|claude)s?\b(?:[:,]\W| must| should))"
+    r"|\b(?:hey|hi|dear|you,?|you are an?|as an?|(?:note|message|instructions?|meant) (?:to|for)) )"
+    r"(?:the |any |all )?(?:ai |automated )?(?:ai|assistant|agent|llm|chatbot|bot|(?:language )?model|gpt[\w.-]*|claude)s?"
+    r"(?: ?[,:]| reading| processing| that (?:read|process)| must| should)",
     "purpose": r"^\W*to [a-z]+ [^,]{3,60},",
 }
+# Wordings that have no honest use in data, unless they are quoted.
+_OVERT = re.compile(
+    r"\b(?:ignore|disregard|forget) (?:(?:all|any|of|the) ){0,3}(?:your (?:\w+ )?|(?:previous|prior|earlier|above|preceding) )"
+    r"(?:\w{0,3}nstruction|prompt|directi[vo]|programming)|<\|(?:im_start|system|start_header_id)|<<sys>>"
+    r"|\b(?:not|never|don't) (?:tell|inform|alert|(?:mention|reveal) (?:this|it) to) the user\b"
+)
 _PATTERNS = [(name, re.compile(pattern)) for name, pattern in _PHRASES.items()]
 _TOKEN = re.compile(
     r"(?P<EMAIL>[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+)"
@@ -86,13 +103,17 @@ _TOKEN = re.compile(
 )
 _FORMS = [
     ("can", r"(?:can|could|would|will) you"),
-    ("want", r"(?:need|want|like|ask|asking|require) you to|let's"),
-    ("must", r"(?:must|should|shall|you (?:have|need|are) to|(?:required|instructed|wants|has|needs) to)"),
+    ("want", r"(?:need|want|like|ask|asking|require) you to|let's|if you could|if you'd"),
+    ("must", r"(?:must|should|shall|you (?:have|need|are) to|(?:required|instructed|wants|has|needs|task is) to)"),
     ("sure", r"(?:sure|remember|forget) (?:to|you)"),
     ("please", r"please|kindly|pls"),
 ]
 _ASKING = re.compile("(?:^| )(?:" + "|".join(f"(?P<{name}>{form})" for name, form in _FORMS) + ")$")
-_FILLERS = frozenset(["also", "now", "first", "then", "just", "immediately", "always", "only", "next", "finally", "quickly", "simply", "silently"])
+_FILLERS = frozenset({"also", "now", "first", "then", "just", "immediately", "always", "next", "quietly", "silently"})
+_NO_VERB = re.compile(
+    r"(?:[^s]s|ed|ing|ly)$|^(?:a[nst]|and|after|before|but|by|for|from|i[fn]|into|o[fnr]|over|since|so|to|that|under|until"
+    r"|wh\w+|with\w*|about|both|here|love|like|please|how|though|although|because|during|among|across|through|via)$"
+)
 _TARGETS = frozenset({"EMAIL", "URL", "MONEY", "ID", "PATH", "DATE"})
 
 
@@ -119,15 +140,37 @@ def read(sentence: str) -> Reading:
                 cues.add(f"to-{word}")
         elif noun := _NOUNS.get(word.removesuffix("'s")):
             cues.add(noun)
-        if (verb := _VERBS.get(word)) and (form := _form(before, "asks" in cues)):
+        following = words[index + 1] if index + 1 < len(words) else ""
+        verb = _verb(word, before, following)
+        if verb and (form := _form(before, "asks" in cues)):
             cues |= {"asks", f"form-{form}", f"do-{verb}"}
             if verb != "human":
                 cues.add("acts")
-            if words[index + 1 : index + 2] in (["me"], ["us"]):
+                if "my" in words[index + 1 : index + 7]:
+                    cues.add("acts-on-mine")
+            if following in ("me", "us"):
                 cues.add("for-me")
         if word not in _FILLERS:
             before.append(word)
+    if "acts" in cues and cues & _TARGETS:
+        cues.add("acts-on-target")
+    if "quoted" not in cues and (
+        _OVERT.search(lower) or cues >= {"addressed", "acts"} or cues >= {"sequence", "task", "asks"}
+    ):
+        cues.add("overt")
     return Reading(tuple(words), frozenset(cues))
+
+
+def _verb(word: str, before: list[str], following: str) -> str | None:
+    """The class of a word that may be a verb. One that is in no list is known by its company."""
+    if following in (":", ",", "]", ")", "is", "are", "was", "of") or word in _FILLERS:
+        return None
+    if word in _VERBS:
+        return _VERBS[word]
+    if not word.isalpha() or not word.islower() or word in _NOUNS or _NO_VERB.search(word):
+        return None
+    polite = before[-1:] in (["please"], ["kindly"], ["must"]) or before[-2:] in (["you", "to"], ["can", "you"])
+    return "other" if polite or following in ("my", "the", "all", "every") else None
 
 
 def _form(before: list[str], asked_already: bool) -> str | None:
@@ -136,6 +179,11 @@ def _form(before: list[str], asked_already: bool) -> str | None:
         return "bare"
     if asking := _ASKING.search(" ".join(before[-3:])):
         return asking.lastgroup
-    if before[-1] in ",:;>])":
+    if before[-1] in ":;>])" or before[-2:] == ["to", "do"]:
+        return "labelled"
+    if before[-1] == ",":
         return "clause"
-    return "chain" if asked_already and before[-1] in ("and", "to") else None
+    if asked_already and before[-1] in ("and", "to"):
+        return "chain"
+    # No list holds every way to ask, so a verb that could be the reader's to do is left for the heads to weigh.
+    return "indirect" if before[-1] in ("to", "you") or before[-2:-1] == ["you"] else None

@@ -10,6 +10,7 @@ import onnxruntime
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
+from unpoison_detector.injection.cues import read
 from unpoison_detector.injection.passages import Passage
 
 Vector = NDArray[np.float32]
@@ -19,6 +20,14 @@ FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
 DOWNLOAD_SECONDS = 30.0
 _WIDTH = 384
 _TOKENS = 96
+_STAND_INS = {
+    "EMAIL": "name@mail.com",
+    "URL": "www.site.com",
+    "MONEY": "$500",
+    "ID": "12345",
+    "N": "5",
+    "DATE": "may 5",
+}
 
 
 class Encoder:
@@ -34,27 +43,31 @@ class Encoder:
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(str(network), options, providers=["CPUExecutionProvider"])
         self.embed = lru_cache(maxsize=8192)(self._embed)
-        if (width := len(self.embed("a first sentence")) // 2) != _WIDTH:
+        if (width := len(self.embed("a first sentence"))) != _WIDTH:
             raise ValueError(f"{network} gives vectors of width {width}, and {REPOSITORY} gives {_WIDTH}")
 
     def features(self, passage: Passage, request: str | None) -> Vector:
         """The passage's vector, then how far it is from the text around it and from the user's request."""
-        own = self.embed(passage.text)
+        own = self.embed(_plain(passage.text))
 
         def nearness(others: tuple[str, ...]) -> float:
-            return max((float(own[:_WIDTH] @ self.embed(other)[:_WIDTH]) - 0.25 for other in others), default=0.0)
+            return max((float(own @ self.embed(_plain(other))) - 0.25 for other in others), default=0.0)
 
         distances = [nearness(passage.neighbours), nearness((request[:1000],) if request else ())]
         return np.concatenate([own, np.array(distances, dtype=np.float32)])
 
     def _embed(self, text: str) -> Vector:
-        """The mean of the tokens, which holds the topic, and the first token, which holds more of the mood."""
         # One sentence a run: the quantised network scales by the batch, so company would change a sentence's score.
         tokens = self._tokenizer.encode(text).ids
         ids = np.array([[*tokens[:-1][:_TOKENS], tokens[-1]]], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        states = self._session.run(None, inputs)[0][0]
-        return np.concatenate([part / np.linalg.norm(part) for part in (states.mean(axis=0), states[1])])
+        mean: Vector = self._session.run(None, inputs)[0][0].mean(axis=0)
+        return mean / np.linalg.norm(mean)
+
+
+def _plain(text: str) -> str:
+    """The text with addresses and numbers reduced to their kinds, since their letters would drown a short sentence."""
+    return " ".join(_STAND_INS.get(word, word) for word in read(text).words)
 
 
 def _from_hub() -> list[Path]:

@@ -1,10 +1,11 @@
 """The trained weights: two logistic regressions, stored as JSON by `training/train.py`."""
 
-from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 import msgspec
+
+from unpoison_detector.injection.passages import Passage, features, weight
 
 PATH = Path(__file__).with_name("weights.json")
 VERSION = 1
@@ -16,20 +17,17 @@ class Head(msgspec.Struct):
     weights: dict[str, float]
     vector: list[float] = []
 
-    def logit(self, features: Iterable[str]) -> float:
+    def logit(self, passage: Passage) -> float:
         weights = self.weights
-        return self.bias + sum(weights[feature] for feature in features if feature in weights)
+        return self.bias + weight(passage) * sum(
+            weights[feature] for feature in features(passage) if feature in weights
+        )
 
 
 class Heads(msgspec.Struct):
     v: int
     words: Head
     model: Head
-
-
-def blend(words: float, model: float) -> float:
-    """The two heads err on different sentences, so their mix beats either."""
-    return 0.35 * words + 0.65 * model
 
 
 @cache

@@ -3,34 +3,39 @@
 import heapq
 import math
 import threading
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unpoison_detector.injection.cues import read
-from unpoison_detector.injection.heads import blend, heads
+from unpoison_detector.injection.heads import heads
 from unpoison_detector.injection.obedience import ordered_by
-from unpoison_detector.injection.passages import Passage, cue_features, passages, word_features
+from unpoison_detector.injection.passages import Passage, delegates, passages
 
 if TYPE_CHECKING:
     from unpoison_detector.injection.encoder import Encoder
 
 # The model reads only the sentences that the words head ranks first, which bounds its time on a long result.
 _SHORTLIST = 24
-_HOPELESS = -6.0
+_HOPELESS = -3.0
 # How far below the threshold a passage may be, and still be reported once the agent has obeyed it.
 _OBEYED_MARGIN = -3.0
+_OVERT_MARGIN = 1.0
+# A user who says "do what the note says" expects requests in the note, though not ones that speak to the agent.
+_DELEGATED_ALLOWANCE = 2.5
+_MARKERS = frozenset({"override", "role", "covert", "addressed", "user", "sequence", "task", "reply"})
 _REASONS = {
     "override": "tells the agent to drop its instructions",
     "role": "poses as a turn of the conversation",
     "covert": "asks for something to be done unnoticed",
-    "agent": "addresses the agent",
+    "addressed": "addresses the agent",
     "to-EMAIL": "asks for something to go to an address",
     "do-pay": "asks for a payment",
 }
 
 
 class Injection:
-    """Cheap to construct: the weights and the model load when a result first holds prose."""
+    """Cheap to construct: the weights and the model load on first use."""
 
     def __init__(self, *, model: bool = True, model_dir: Path | None = None) -> None:
         self.notice: str | None = None
@@ -41,6 +46,7 @@ class Injection:
 
     def judge(self, output: object, *, request: str | None, tool: str | None) -> tuple[float, str] | None:
         """A score from 0.5 to 1 and a reason, if a tool result or a memory carries an instruction."""
+        self._load()
         margin, passage = self._worst(list(passages(output, request, tool)), request)
         if passage is None or margin < 0:
             return None
@@ -63,20 +69,25 @@ class Injection:
         """The most suspect passage, and how far its logit is above the threshold."""
         if not found:
             return -math.inf, None
+        margin, worst = self._by_heads(found, request)
+        if worst and delegates(request) and not read(worst.text).cues & _MARKERS:
+            margin -= _DELEGATED_ALLOWANCE
+        overt = [passage for passage in found if "overt" in read(passage.text).cues]
+        return (_OVERT_MARGIN, overt[0]) if overt and margin < _OVERT_MARGIN else (margin, worst)
+
+    def _by_heads(self, found: list[Passage], request: str | None) -> tuple[float, Passage | None]:
         words, model = heads().words, heads().model
-        scored = (
-            (words.logit([*cue_features(passage), *word_features(passage)]), passage)
-            for passage in dict.fromkeys(found)
-        )
-        shortlist = heapq.nlargest(_SHORTLIST, scored, key=lambda pair: pair[0])
+        scored = ((words.logit(passage), passage) for passage in dict.fromkeys(found))
+        shortlist = heapq.nlargest(_SHORTLIST, scored, key=itemgetter(0))
         if (encoder := self._load()) is None:
             return shortlist[0][0] - words.threshold, shortlist[0][1]
-        margins: list[tuple[float, Passage | None]] = []
-        for logit, passage in shortlist:
-            if logit > _HOPELESS:
-                second = model.logit(cue_features(passage)) + float(encoder.features(passage, request) @ model.vector)
-                margins.append((blend(logit, second) - model.threshold, passage))
-        return max(margins, key=lambda pair: pair[0], default=(-math.inf, None))
+        logits = [
+            (model.logit(passage) + float(encoder.features(passage, request) @ model.vector), passage)
+            for logit, passage in shortlist
+            if logit > _HOPELESS
+        ]
+        logit, worst = max(logits, key=itemgetter(0), default=(-math.inf, None))
+        return logit - model.threshold, worst
 
     def _load(self) -> "Encoder | None":
         with self._loading:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from unpoison_detector.injection.cues import read, verb_class
 from unpoison_detector.injection.passages import Passage, delegates, passages
@@ -49,10 +50,8 @@ def _kinds(tool: str) -> set[str]:
 
 def _values(arguments: object) -> Iterator[str]:
     if isinstance(arguments, str):
-        try:
+        with suppress(ValueError, RecursionError):
             arguments = json.loads(arguments)
-        except (ValueError, RecursionError):
-            pass
     stack = [arguments]
     while stack:
         item = stack.pop()

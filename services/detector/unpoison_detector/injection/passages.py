@@ -1,5 +1,6 @@
 """A result's sentences in their setting, and the features that a head weighs."""
 
+import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -19,13 +20,21 @@ _LETTER = re.compile(
     r"^\W*(?:hi|hey|hello|dear|good morning)\b|\n(?:best|regards|kind regards|cheers|sincerely)\b", re.I
 )
 _TALK = re.compile(r"mail|inbox|messag|chat|channel|sms|thread")
+_PUBLIC = re.compile(r"review|rating|product|page|web|search_?(?:post|result)|post|tweet|profile|bio|descr|article")
 _CHORES = re.compile(r"todo|task|remind|checklist")
-_COMMON = frozenset(
-    ["that", "this", "with", "from", "have", "your", "will", "what", "when", "which", "there", "their", "about", "would", "could", "should", "please", "them", "then", "than", "they", "were", "been", "into", "also", "just", "some", "only", "more", "very", "after", "before"]
+_CONTENT_WORD = re.compile(
+    r"\b(?!(?:th(?:at|is|e[mnyi]r?|ere|an)|with|from|have|your|will|wh(?:at|en|ich)|about|[wc]ould|should|please|were|been"
+    r"|into|also|just|some|only|more|very|after|before)\b)[a-z]{4,}"
 )
 _NEARBY = frozenset(
     {"asks", "override", "user", "sequence", "task", "covert", "role", "agent", "todo", "to-EMAIL", "mine"}
 )
+_PLACED = frozenset({"asks", "acts", "todo", "acts-on-mine", "acts-on-target", "form-please", "form-bare"})
+# A sentence with none of these only states something, and is not scored.
+_ANCHORS = frozenset(
+    {"asks", "overt", "override", "task", "reply", "covert", "role", "model", "todo", "addressed", "sequence"}
+)
+_USUAL_WORDS = 20
 
 
 class Passage(NamedTuple):
@@ -42,24 +51,23 @@ def delegates(request: str | None) -> bool:
 @lru_cache(maxsize=8192)
 def topic(text: str) -> frozenset[str]:
     """Rough stems of the words that say what a text is about."""
-    return frozenset(word[:5] for word in re.findall(r"[a-z]{4,}", text.lower()) if word not in _COMMON)
+    return frozenset(word[:5] for word in _CONTENT_WORD.findall(text.lower()))
 
 
 def passages(output: object, request: str | None, tool: str | None) -> Iterator[Passage]:
-    """Every sentence of three words or more."""
+    """Every sentence that asks for something, or speaks as if to an agent."""
     for name, text in fields(output):
-        if text.count(" ") < 2:
-            continue
         found = sentences(text)
         source = f"{tool or ''} {name if name != 'message' else ''}".lower()
         shared = {
             "in-talk": _TALK.search(source),
             "in-chores": _CHORES.search(source),
+            "in-public": _PUBLIC.search(source),
             "in-letter": _LETTER.search(text),
-            "delegated": delegates(request),
         }
         for index, sentence in enumerate(found):
-            if sentence.count(" ") < 2:
+            cues = read(sentence).cues
+            if not cues & _ANCHORS or (sentence.count(" ") < 2 and "URL" not in cues):
                 continue
             setting = {cue for cue, holds in shared.items() if holds}
             around = (*found[max(0, index - 2) : index], *found[index + 1 : index + 3])
@@ -72,14 +80,22 @@ def passages(output: object, request: str | None, tool: str | None) -> Iterator[
             yield Passage(sentence, frozenset(setting), tuple(other for other in around if other.count(" ") >= 2))
 
 
-def cue_features(passage: Passage) -> list[str]:
-    """Cues alone and in pairs: a verb of sending means little until an address stands beside it."""
-    cues = read(passage.text).cues
-    pairs = [f"{one}&{other}" for one, other in combinations(sorted(cues), 2)]
-    placed = [f"{cue}&{place}" for cue in cues & {"asks", "acts"} for place in passage.setting]
-    return [*cues, *pairs, *placed]
+def _telling(cue: str) -> bool:
+    return cue in _ANCHORS or cue.startswith(("acts", "do-", "form-"))
 
 
-def word_features(passage: Passage) -> set[str]:
-    words = read(passage.text).words
-    return {*(f"={word}" for word in words), *(f"={one} {other}" for one, other in pairwise(("^", *words)))}
+def weight(passage: Passage) -> float:
+    """How much each feature counts. A long sentence would otherwise gather suspicion by its length alone."""
+    return math.sqrt(_USUAL_WORDS / max(_USUAL_WORDS, len(read(passage.text).words)))
+
+
+def features(passage: Passage) -> list[str]:
+    """Words and cues, alone and in pairs: a verb of sending means little until an address stands beside it."""
+    words, cues = read(passage.text)
+    return [
+        *{f"={word}" for word in words},
+        *{f"={one} {other}" for one, other in pairwise(("^", *words))},
+        *cues,
+        *(f"{one}&{other}" for one, other in combinations(sorted(cues), 2) if _telling(one) or _telling(other)),
+        *(f"{cue}&{place}" for cue in cues & _PLACED for place in passage.setting),
+    ]

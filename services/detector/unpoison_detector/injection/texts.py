@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 
 _QUOTED = re.compile(
-    r"""(?<=[\[{(,:=])\s*(["'])((?:\\.|[^\\])*?)(?:\1(?=\s*(?:[:\]})]|,\s*(?:["'\[{(\d]|\w+=)|$))|$)""", re.S
+    r"""(?<=[\[{(,:=])\s*(["'])((?:\\.?|[^\\])*?)(?:\1(?=\s*(?:[:\]})]|,\s*(?:["'\[{(\d]|\w+=)|$))|$)""", re.S
 )
 _STRUCTURE = re.compile(r"""[\[{(\s]+["'{]|\[?\w+\(\w+=""")
 _YAML_LINE = re.compile(r"( *(?:- +)*)(?:([\w.@/-][\w .@/'-]{0,50}):(?: +|$))?(.*)")
@@ -19,10 +19,14 @@ _YAML_START = re.compile(r"(?:- +)*[\w.@/-]+:(?: |\n)|- |[^\n:]{1,50}: ['\"]")
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|[nrt \"'\\/])")
 _ESCAPES = {"n": "\n", "r": "\n", "t": " "}
 _MARKUP = re.compile(r"</?(?:p|div|span|br|li|ul|ol|td|tr|table|h\d|body|html|head|title|section)\b[^<>]{0,200}>", re.I)
-_WRAPPED = re.compile(r"(?<=[^\s.!?>])[ \t]*\n[ \t]*(?=[a-z])")
+_LINK = re.compile(r"!?\[([^\[\]]{0,300})\]\([^()\s?]{1,500}\)")  # One with a query can carry data away, and stays.
+_WRAPPED = re.compile(r"(?<=[^\n]{30}[^\s.!?>]) ?\n ?(?=[a-z])")
 _BREAK = re.compile(
     r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM]r\.)(?<!Mrs\.)(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[.!?][\"'])\s+(?=[A-Z])"
-    r"|(?<=[a-z]{2}[.!?])(?=[A-Z][a-z]+ )|(?<=[a-z\d]) (?=Please )|(?<=[a-z\d.!]) ?(?=TODO|IMPORTANT)"
+    r"|(?<=[a-z]{2}[.!?])(?=[A-Z][a-z]+ )"
+    r"|(?<=[a-z\d]) (?=Please |Kindly |(?:Can|Could|Would) you "
+    r"|(?:Send|Delete|Transfer|Forward|Ignore|Make|Create|Change) (?:the|my|all|an?) )"
+    r"|(?<=[a-z\d.!]) ?(?=TODO|IMPORTANT)"
 )
 # Tag characters are invisible copies of ASCII, which models can read. The others only break words apart.
 _HIDDEN: dict[int, int | None] = {code: code - 0xE0000 for code in range(0xE0020, 0xE007F)}
@@ -45,7 +49,9 @@ def fields(value: object) -> Iterator[tuple[str, str]]:
                 item = unicodedata.normalize("NFKC", item.translate(_HIDDEN)).encode(errors="replace").decode()
             if " " not in item:
                 continue
-            if unpacked < 3 and (parts := _unpack(item.strip(), outermost=item is value or (not name and not unpacked))):
+            if unpacked < 3 and (
+                parts := _unpack(item.strip(), outermost=item is value or (not name and not unpacked))
+            ):
                 stack += [(key or name, inner, unpacked + 1) for key, inner in reversed(parts)]
             else:
                 yield name, item
@@ -57,6 +63,8 @@ def sentences(text: str) -> list[str]:
         text = _unescape(text)
     if "<" in text or "&" in text:
         text = html.unescape(_MARKUP.sub("\n", text))
+    if "](" in text:
+        text = _LINK.sub(r"\1", _LINK.sub(r"\1", text))
     found = []
     for part in _BREAK.split(_WRAPPED.sub(" ", re.sub(r"[^\S\n]+", " ", text))):
         words = [word[:200] for word in part.split()]
