@@ -121,3 +121,19 @@ def test_misuse_is_refused_before_anything_runs(embedded):
         embedded.swarm.tool(lambda: (yield))
     with pytest.raises(unpoison.Refused, match="name="):
         embedded.swarm.tool("search")
+
+
+def test_a_redone_step_calls_its_tools_again(embedded):
+    swarm = embedded.swarm
+    double = swarm.tool(name="double")(lambda number: 2 * number)
+
+    @swarm.on_redo("quote")
+    def quote(step):
+        step.set("quote", double(step.get("rate", 1)))
+
+    with swarm.thread("planner").step() as poison:
+        poison.set("rate", 100)
+    with swarm.thread("planner").step("quote") as step:
+        quote(step)
+    redone = swarm.redo(swarm.recover([poison.id]).recovery)
+    assert (redone.unhandled, redone.waiting, swarm.state("planner")) == ([], [], {"quote": 2})

@@ -103,6 +103,8 @@ class Redo:
             elif place in self._poison:
                 if action.id in self._correct:
                     yield Offer(entry, self._handler(action) or self._correcting(action))
+            elif action.kind == "tool_result" and action.part_of and action.id.startswith(f"{action.part_of}/"):
+                continue  # A call of `swarm.tool`, which the handler of its step makes again.
             elif (handler := self._handler(action)) is None:
                 self.result.unhandled.append(action.id)
                 self._missing.update(() if self._skip else [place])

@@ -14,7 +14,7 @@ from redis.retry import Retry
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.core.routing import Cut, Layout, Slot
 from unpoison.storage.access import Denied
-from unpoison.storage.view import VERSION, Batch, Head, Range, Values, named_slot, require, slot_name
+from unpoison.storage.view import VERSION, Batch, Head, Range, Values, named_slot, redis_reader, require, slot_name
 from unpoison.storage.view import redis_scripts as scripts
 
 T = TypeVar("T")
@@ -41,6 +41,7 @@ class RedisView:
             raise UnpoisonError("UNPOISON_REDIS is not a URL such as redis://host:6379/0.") from None
         # With the log's identity in the name, a view can never be taken for that of another log.
         root = f"{name}:{layout.log}:v{VERSION}:"
+        self._reader, self._root, self._layout, self._offered = f"{name}:reader", root, layout, False
         self._board = root + "board"
         self._stems = [f"{root}{{{shard}}}:" for shard in range(layout.shards)]
 
@@ -121,6 +122,10 @@ class RedisView:
         return self._gather(scripts.RANGES, ranges, cut, _unpack_lines)
 
     def commit(self, shard: int, batch: Batch) -> Literal["done", "moved", "unstaged"]:
+        if batch.start is None or not self._offered:  # An empty shard may mean that Redis has lost the script too.
+            with self._using():
+                self._redis.hset(self._reader, mapping=redis_reader.fields(self._reader, self._root, self._layout))
+            self._offered = True
         sets: list[str] = []
         deletes: list[str] = []
         tails: list[str] = []

@@ -11,7 +11,7 @@ A shard's keys share a stem, which is every script's only declared key:
 Positions travel as strings, because Lua prints only 14 digits. Redis may run a script twice, so each is safe to repeat.
 """
 
-_READING = """
+READING = """
 local stem = KEYS[1]
 local overlaid = redis.call('EXISTS', stem .. 'overlay') == 1
 
@@ -66,7 +66,7 @@ end
 """
 
 VALUES = (
-    _READING
+    READING
     + """
 local found = {}
 for i = 2, #ARGV do found[i - 1] = value(ARGV[i], ARGV[1] == '1') end
@@ -75,7 +75,7 @@ return {head(), found}
 )
 
 SCAN = (
-    _READING
+    READING
     + """
 local names = redis.call('ZRANGEBYLEX', stem .. 'keys', ARGV[1], ARGV[2], 'LIMIT', 0, ARGV[3])
 local found = {}
