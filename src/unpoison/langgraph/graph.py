@@ -48,7 +48,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
             added["metadata"] = {INNER_RUN: id(run)}
         return run, merge_configs(config, added)
 
-    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:  # type: ignore[override]
+    def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         run, config = self._begin(config, input, "message")
         with _settled(run), closing(super().stream(input, config, **options)) as chunks:  # type: ignore[type-var]
             for chunk in chunks:
@@ -56,7 +56,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
                     run.outbox.send()
                 yield chunk
 
-    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:  # type: ignore[override]
+    async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         run, config = self._begin(config, input, "message")
         async with _asettled(run), aclosing(super().astream(input, config, **options)) as chunks:  # type: ignore[type-var]
             async for chunk in chunks:

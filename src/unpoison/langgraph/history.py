@@ -86,10 +86,20 @@ def get(store: Store, config: RunnableConfig, *, for_good: bool = False) -> Call
             saved = (yield Ask("get_tuple", (parent,))) if parent else None
             found = (yield partial(_judged, judge, saved)) if saved else None
         found = found and found.alone()
+        if run and found and not namespace:
+            run.went_back_to = found.saved.checkpoint["id"]
         if found and saved and (run or for_good):
             found = found._replace(saved=(yield from _copy(saved, found.saved)))
     if run:
-        run.load(namespace, found.marks if found else (), found.open if found else ())
+        began = saved.checkpoint["id"] if saved else None
+        marks = found.marks if found else []
+        writes = (found.saved.pending_writes or []) if found else []
+        if named and run.replays and not namespace and all(task != _NO_TASK for task, _, _ in writes):
+            marks = marks[:1]
+        if namespace and began and run.went_back_to and began < run.went_back_to:
+            # A subgraph with a memory has nothing of this turn to resume. As in LangGraph's time travel, it takes its input.
+            config["configurable"].pop("__pregel_resuming", None)
+        run.load(namespace, marks, found.open if found else ())
     return found.saved if found else None
 
 

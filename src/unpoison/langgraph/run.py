@@ -26,6 +26,9 @@ class Run:
         self.outside = CURRENT.get()
         self.thread = swarm._store.clock.secret()[:20] if thread is None else str(thread)
         self.is_answer = isinstance(given, Command) and given.resume is not None
+        self.replays = not self.is_answer and (kind != "update" or given is not None)
+        """Whether, from a checkpoint that is named, LangGraph drops what its tasks wrote."""
+        self.went_back_to: str | None = None
         self._agent, self._given, self._kind, self._partition = agent, given, kind, f"thread/{self.thread}"
         self.outbox = Outbox(swarm._store, self._partition, self.thread)
         self._lines: dict[str, Line] = {}
@@ -46,6 +49,19 @@ class Run:
             last = dict.fromkeys(action for mark in marks for action in mark.last)
             self._lines[namespace] = Line(self._mark(list(last), open))
             self._root = namespace if self._root is None else self._root
+            if self._begun:
+                self._enter(namespace)
+
+    def _enter(self, namespace: str) -> None:
+        """A subgraph's first checkpoint holds what the calling node has read, before that node has an action."""
+        owner = find_step()
+        if isinstance(owner, Task) and (owner._reads or owner._parents):
+            line = self._lines[namespace]
+            task = self._task(owner._action.agent, "call", owner._action.name, self._follows(line))
+            task.inherit(owner)
+            self.outbox.add(task.close(None))
+            line.before = [task.id]
+            line.start = self._mark(line.before, list(line.open))
 
     def _mark(self, last: Sequence[str], open: Sequence[str]) -> Mark:
         return Mark(log=self.swarm._store.layout.log, needs=self.outbox.needs(), last=tuple(last), open=tuple(open))
@@ -112,7 +128,9 @@ class Run:
                 if owner and owner is not line.owner:
                     line.owner, line.handed, line.first_step = owner, [], metadata["langgraph_step"]
                 line.enter(metadata["langgraph_step"])
-                task = self._task(agent, "node", node, self._follows(line) or (owner and owner._action.follows))
+                task = self._task(
+                    agent, "node", node, self._follows(line) or (owner._action.follows if owner else None)
+                )
                 if line.owner and line.step == line.first_step:
                     task.inherit(line.owner, but=line.handed)
                 task.owner = line.owner
