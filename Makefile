@@ -5,6 +5,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 # Where the tests get their servers: `local` processes, or `containers` under Docker.
 export STACK ?= local
 
+# Each worker starts servers of its own. Most tests wait on those, so more workers than cores is quicker.
+WORKERS ?= 3
+
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
@@ -32,7 +35,7 @@ demo-embedded: $(VENV)/.installed-base
 	$(BIN)/unpoison demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
 
 # Every fault at every moment of a recovery. `make test` runs a few of them.
 chaos: $(VENV)/.installed-test
