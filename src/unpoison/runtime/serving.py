@@ -60,6 +60,16 @@ def _beat(name: ServiceName, store: Store, health: Health) -> None:
 def serve(name: ServiceName, settings: Settings) -> None:
     """Run until SIGTERM or SIGINT, then leave the group so that its shards move at once."""
     start_logging(name, settings.log_format)
+    try:
+        _serve(name, settings)
+    except UnpoisonError as error:
+        if settings.log_format == "text":
+            raise
+        logger.critical("%s", error)
+        raise SystemExit(1) from None
+
+
+def _serve(name: ServiceName, settings: Settings) -> None:
 
     def ready() -> None:
         logger.info("ready")
