@@ -5,6 +5,7 @@ the reason for a failure to stdout.
 """
 
 import asyncio
+import os
 import sys
 
 
@@ -21,3 +22,5 @@ if __name__ == "__main__":
     except Exception as error:  # rattler's errors share no base class.
         print(error)
         sys.exit(1)
+    # Its native threads can crash the interpreter's shutdown, which would make a finished install look failed.
+    os._exit(0)
