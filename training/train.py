@@ -20,7 +20,7 @@ from unpoison_detector.injection.heads import PATH, VERSION, Head, Heads
 from unpoison_detector.injection.passages import Passage, features, passages, weight
 
 # The share of held-out clean cases that may be flagged. Nearly all are hard, so real results see far fewer alarms.
-FALSE_ALARMS = 0.09
+FALSE_ALARMS = 0.12
 # Scaling a group of features up loosens the penalty on its weights.
 WORD_SCALE, PAIR_SCALE, VECTOR_SCALE = 1.3, 0.6, 2.0
 
