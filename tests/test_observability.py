@@ -217,13 +217,16 @@ def test_effects_are_counted_as_they_change(embedded, monkeypatch):
     eventually(lambda: counts() == (0, 0, 0))
 
 
-def test_only_what_no_snapshot_covers_has_an_age(embedded):
+def test_only_what_no_snapshot_covers_has_an_age_or_can_expire(embedded, monkeypatch):
     metrics = SwarmMetrics(embedded.store)
     assert total(reading(metrics), "snapshot_age_seconds") == 0
     embedded.swarm.publish([action("a", "acme", ("set", "k", 1))])
     eventually(lambda: total(reading(metrics), "snapshot_age_seconds") > 0)
+    monkeypatch.setattr(embedded.store.log, "expiring", lambda: embedded.store.log.ends("actions"))
+    assert total(reading(metrics), "archive_expiring_shards") == 1
     embedded.command("snapshot")
-    assert total(reading(metrics), "snapshot_age_seconds") == 0
+    found = reading(metrics)
+    assert (total(found, "snapshot_age_seconds"), total(found, "archive_expiring_shards")) == (0, 0)
 
 
 def test_labels_are_bounded_and_a_part_that_fails_is_left_out(embedded, monkeypatch):
