@@ -1,12 +1,11 @@
 """`unpoison console`."""
 
-import logging
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from unpoison.cli import connecting, output
+from unpoison.cli import output
 from unpoison.cli.options import AsJson, text
 
 if TYPE_CHECKING:
@@ -32,7 +31,6 @@ def console(
         output.say("The console is at ", (link, "bold"))
         sys.stdout.flush()
 
-    logging.lastResort = connecting._Warnings(logging.WARNING)
     run(load_settings(), host, port, Wording(output.shown, _diff), announce)
 
 

@@ -31,7 +31,9 @@ class _Poison(Struct, forbid_unknown_fields=True):
     action: str
     partition: str | None = None
     reach: Reach | None = None
-    """Without one, all are priced, and the plan is of the recommended one."""
+    """By default, the recommended one."""
+    priced: bool = False
+    """The page has the prices already, and only changes the reach."""
 
 
 class _Past(Struct, forbid_unknown_fields=True):
@@ -127,9 +129,9 @@ class Api:
     def _plan(self, poison: _Poison, progress: Progress) -> _Result:
         target = build(Target, actions=[poison.action], partition=poison.partition)
         reach, pricing = poison.reach, None
-        if reach is None:
+        if reach is None or not poison.priced:
             pricing = operating.weigh(self._store, target, self._costs, WhatIf(), progress).pricing
-            reach = pricing.choice
+            reach = reach or pricing.choice
         return _shown(
             operating.plan(self._store, target.model_copy(update={"reach": reach}), progress), pricing=pricing
         )

@@ -50,7 +50,8 @@ class Lists:
 
     def findings(self, query: Query) -> Fields:
         """Those that wait come first, and of them the surest, then the newest."""
-        cases = sorted(read_cases(self.store)[::-1], key=lambda case: (_STATES.index(case.state), -case.finding.score))
+        cases = read_cases(self.store)[::-1]
+        cases.sort(key=lambda case: (_STATES.index(case.state), -case.finding.score))
         return {"waiting": sum(case.state in _STATES[:2] for case in cases)} | query.of(
             [case.fields() for case in cases],
             lambda case: [case[name] for name in ("id", "action", "partition", "agent", "check", "reason", "state")],

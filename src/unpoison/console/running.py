@@ -15,6 +15,7 @@ from unpoison.console.lists import Wording
 from unpoison.console.server import Server
 from unpoison.core.errors import UnpoisonError
 from unpoison.runtime.connection import open_swarm
+from unpoison.runtime.logs import start_logging
 from unpoison.runtime.services import outlasting
 from unpoison.runtime.settings import Settings
 
@@ -37,6 +38,7 @@ def run(settings: Settings, host: str, port: int, wording: Wording, announce: Ca
         server = Server(host, port, given or secrets.token_urlsafe(24))
     except (OSError, TypeError) as error:
         raise UnpoisonError(f"cannot listen on {host!r}, port {port}: {error}. Try another --host or --port.") from None
+    start_logging("console", settings.log_format)
     stop, watchdog = threading.Event(), threading.Timer(_STOP_SECONDS, _give_up)
     watchdog.daemon = True
 
@@ -51,7 +53,7 @@ def run(settings: Settings, host: str, port: int, wording: Wording, announce: Ca
         threading.Thread(target=server.serve_forever, args=(0.1,), name="unpoison-console", daemon=True).start()
         try:
             if swarm := outlasting(lambda: open_swarm(settings), stop):
-                name = settings.name if settings.kafka else f"{settings.name}, embedded"
+                name = f"swarm {settings.name}" if settings.kafka else "embedded swarm"
                 with swarm, closing(Api(swarm._store, swarm._options.costs, wording, name)) as server.api:
                     announce(_link(host, server.server_address[1], "" if given else server.token))
                     stop.wait()

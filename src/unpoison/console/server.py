@@ -118,7 +118,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _admit(self) -> None:
         own = [f"{scheme}://{self.headers['Host']}" for scheme in ("http", "https")]
-        if self.headers["Origin"] not in (None, *own) or self.headers["Sec-Fetch-Site"] not in (None, "same-origin"):
+        # The browser's own word holds behind a proxy too. It gives that only over HTTPS and on loopback.
+        site = self.headers["Sec-Fetch-Site"]
+        if not (site == "same-origin" if site else self.headers["Origin"] in (None, *own)):
             raise _Denied(HTTPStatus.FORBIDDEN, "the console takes no request from another site.")
         given = self.headers.get("Authorization", "").encode(errors="replace")
         if not hmac.compare_digest(given, f"Bearer {self.server.token}".encode()):

@@ -39,7 +39,7 @@ class Spread:
         links: Counter[tuple[int, int]] = Counter()
         for step, box in zip(self._steps, self.boxes, strict=True):
             members[box].append(step)
-            if (source := self._source(step)) is not None and self.boxes[source] // _ROWS < box // _ROWS:
+            if (source := self._source(step)) is not None and self.boxes[source] // _ROWS + 1 == box // _ROWS:
                 links[self.boxes[source], box] += 1
         return {
             "boxes": [{"id": box, "column": box // _ROWS, **_tally(members[box], 1)} for box in sorted(members)],

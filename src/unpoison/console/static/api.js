@@ -1,6 +1,7 @@
 // Talking to the server. The token is kept for this tab alone, and out of the address bar.
 
 export class Unauthorized extends Error {}
+export class Unreachable extends Error {}
 
 export const keepToken = (token) => sessionStorage.setItem("token", token.replace(/[^!-~]/g, ""));
 export const hasToken = () => Boolean(sessionStorage.getItem("token"));
@@ -15,7 +16,7 @@ export function takeTokenFromLink() {
 async function ask(path, options) {
   const headers = { Authorization: `Bearer ${sessionStorage.getItem("token")}`, "Content-Type": "application/json" };
   const response = await fetch(`api/${path}`, { ...options, headers }).catch(() => {
-    throw new Error("the console does not answer. Check that it runs, and that its port is still forwarded.");
+    throw new Unreachable("the console does not answer. Check that it runs, and that its port is still forwarded.");
   });
   const answer = await response.json();
   if (!response.ok || answer.error) throw new (response.status === 401 ? Unauthorized : Error)(answer.error);

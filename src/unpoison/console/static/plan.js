@@ -13,6 +13,8 @@ const REACHES = {
   partition: "Also all later work there",
 };
 const CAUSES = { parent: "used", follows: "followed", part_of: "is part of", partition: "came after" };
+// Words, since a minus before a number would read as its sign.
+const SIDES = { "-": ["before", "removed"], "+": ["after", "added"] };
 const COMPENSATIONS = {
   due: ["waits for its undo", "warn"],
   held: ["undo held", "warn"],
@@ -31,25 +33,30 @@ export function reaches(pricing, plan, choose) {
       h("span.line", h("strong", price.reach), price.reach === pricing.choice && badge("recommended", "good")),
       h("span.quiet", REACHES[price.reach]),
       h("span.figure", count(chosen ? plan.removed : price.steps.value, "action")),
-      h("span.quiet", `Cost ${number(price.expected)} · risk ${Math.round(100 * price.risk.value)}%`),
+      h("span.quiet", `Expected cost ${number(price.expected)} · risk ${Math.round(100 * price.risk.value)}%`),
     );
   });
   const assumed = pricing.prices.some((price) => price.risk.source.startsWith("assumed"));
   return h(
     "section", { ariaLabel: "Reach" }, h("div.reaches", cards),
-    h("p.quiet.small", `Why ${pricing.choice}: ${pricing.reason}. Risk is the chance that poison is left`, assumed ? ", assumed where there is no history." : "."),
+    h("p.quiet.small", h("strong", pricing.choice), ` is recommended: ${pricing.reason}. Risk is the chance that poison is left`, assumed && " (assumed, with no history)",
+      `, which is set to cost ${number(pricing.prices[0].failure_cost.value)}.`),
   );
 }
 
 /** With a `job`, a change that was cut short can be fetched whole. */
 export function diff(change, job) {
-  const lines = change.lines.map((line) => h(`div.diff.${{ "-": "gone", "+": "new" }[line[0]] ?? "quiet"}`, line));
+  const twoSided = Object.keys(SIDES).every((sign) => change.lines.some((line) => line[0] === sign));
+  const lines = change.lines.map((line) => {
+    const [side, alone] = SIDES[line[0]] ?? [];
+    return side ? h(`div.diff.${side}`, h("span.side", twoSided ? side : alone), h("span", line.slice(2))) : h("div.diff.quiet", line);
+  });
   const whole = () => get(`jobs/${job}/changes/${change.number}`).then(
     (all) => node.replaceWith(diff(all)),
     (error) => node.after(notice("bad", sentence(error.message))),
   );
   const isCut = job && change.lines.some((line) => line.startsWith("...") || line.endsWith("..."));
-  const node = h("div.change", h("div", h("bdi.quiet", change.partition), " ", name(change.key)), h("div", lines, isCut && button("Show all", whole, "link")));
+  const node = h("div.change", h("div", h("bdi.quiet.lead", change.partition), name(change.key)), h("div", lines, isCut && button("Show all", whole, "link")));
   return node;
 }
 
@@ -71,13 +78,13 @@ const effectRows = (records) =>
   records.map((record) => h(
     "div.effect",
     h("div", badge(...(record.reversible ? COMPENSATIONS[record.compensation] ?? ["has an undo", "calm"] : ["irreversible", "bad"]))),
-    h("div", name(record.key), " ", h("span.quiet", h("bdi", record.name), " by ", h("bdi", record.agent), `, ${record.status}`),
+    h("div", h("span.lead", name(record.key)), h("span.quiet", h("bdi", record.name), " by ", h("bdi", record.agent), `, ${record.status}`),
       record.error && h("div.small", record.error)),
     h("bdi.name.quiet.cut", { title: record.input }, record.input),
   ));
 
 export const irreversible = (plan) =>
-  plan.irreversible > 0 && notice("bad", h("strong", `${count(plan.irreversible, "effect")} cannot be taken back. `), "No recovery reverses an effect that has no undo.");
+  plan.irreversible > 0 && notice("bad", h("strong", `${count(plan.irreversible, "effect")} cannot be taken back. `), "What has no undo must be put right by hand.");
 
 export function details(plan) {
   const list = (title, part, draw, size) => {

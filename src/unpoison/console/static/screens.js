@@ -1,6 +1,6 @@
 // What the main pane shows, and the commands that start there.
 
-import { run } from "./api.js";
+import { Unreachable, run } from "./api.js";
 import { badge, button, confirm, count, field, h, moment, name, notice, number, put, sentence } from "./dom.js";
 import { details, diff, irreversible, reaches } from "./plan.js";
 
@@ -31,7 +31,8 @@ async function working(head, doing, path, fields, done, ways) {
     });
     if (mine === turn) done(result);
   } catch (error) {
-    const failure = notice("bad", h("strong", `${doing} ended with an error. `), sentence(error.message));
+    const unsure = path === "command" && error instanceof Unreachable && " The command may still take effect: look at the lists before you send it again.";
+    const failure = notice("bad", h("strong", `${doing} ended with an error. `), sentence(error.message), unsure);
     if (mine === turn) show(head, failure, h("div.buttons", ways));
     else if (path === "command") main.prepend(failure);
   }
@@ -59,22 +60,25 @@ export function showFinding(finding) {
   showPlan({ action: finding.action, partition: finding.partition }, head, dismiss);
 }
 
+const kept = (plan) => `Keeps ${count(plan.kept, "action")} that the poison reached, and that may carry it on.`;
+
 export function showPlan(poison, head = title(["Plan for ", name(poison.action)]), dismiss, reach, pricing) {
-  const again = button("Plan again", () => showPlan(poison, head, dismiss));
-  working(head, "Planning", "plan", { ...poison, reach }, (plan) => {
+  const again = button("Plan again", () => showPlan(poison, head, dismiss, reach));
+  working(head, "Planning", "plan", { ...poison, reach, priced: Boolean(pricing) }, (plan) => {
+    reach = plan.reach;
     pricing ??= plan.pricing;
     const context = pricing.prices.find((price) => price.reach === "context").steps.value;
-    const kept = ["only", "data"].includes(plan.reach) ? context - plan.removed : 0;
+    plan.kept = ["only", "data"].includes(plan.reach) ? context - plan.removed : 0;
     const summary = [
       h("strong", `Removes ${count(plan.removed, "action")} and changes ${count(plan.changes, "key")}.`),
       plan.irreversible > 0 && h("strong.alarm", ` ${count(plan.irreversible, "effect")} cannot be taken back.`),
-      kept > 0 && h("div.quiet", `Keeps ${count(kept, "action")} that the reach context would remove.`),
+      plan.kept > 0 && h("div.caution", kept(plan)),
     ];
     show(
       head, reaches(pricing, plan, (wanted) => showPlan(poison, head, dismiss, wanted, pricing)),
       decision(summary, dismiss, button("Recover…", () => recover(poison, head, plan, again), "primary")), details(plan),
     );
-    if (reach) main.querySelector(".reach[aria-pressed=true]").focus();
+    if (!plan.pricing) main.querySelector(".reach[aria-pressed=true]").focus();
   }, [again, dismiss]);
 }
 
@@ -83,6 +87,7 @@ function recover(poison, head, plan, again) {
   const reversible = plan.effects - plan.irreversible;
   const asking = confirm(
     `Remove ${count(plan.removed, "action")}, at reach ${plan.reach}?`, "Recover", irreversible(plan),
+    plan.kept > 0 && notice("warn", kept(plan)),
     h("p", `This changes ${count(plan.changes, "key")} while agents keep working, and can be undone.`,
       reversible > 0 && ` It also reverses ${count(reversible, "effect")}, which an undo does not run again.`),
     field("Change nothing if the set has gained an effect, or has more actions than", most),
