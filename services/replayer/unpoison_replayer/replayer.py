@@ -149,7 +149,6 @@ class Replayer:
             if isinstance(command, Recover | Undo):
                 # First: another replayer that still runs the command could claim a round after the look below.
                 self._rounds.give_up(command.id, str(error))
-            self._rounds.give_up(command.id, str(error))
             if self._took_effect(command):
                 raise Unavailable(
                     f"the command {command.id!r} is committed, and its report must wait: {error}"

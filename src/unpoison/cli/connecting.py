@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from unpoison.storage.store import Store
 
 
-class _Warnings(logging.Handler):
+class Warnings(logging.Handler):
     """Embedded services log in this process, and may quote agents."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -24,7 +24,7 @@ def connected_swarm(**overrides: Any) -> Iterator["Swarm"]:
     from unpoison.runtime.connection import open_swarm
     from unpoison.runtime.settings import load_settings
 
-    logging.lastResort = _Warnings(logging.WARNING)
+    logging.lastResort = Warnings(logging.WARNING)
     with open_swarm(load_settings(**overrides)) as swarm:
         yield swarm
 

@@ -5,7 +5,7 @@ import logging
 import typer
 
 from unpoison.cli import output
-from unpoison.cli.connecting import _Warnings
+from unpoison.cli.connecting import Warnings
 from unpoison.cli.options import AsJson
 
 _MARKS = {"ok": ("ok", "green"), "skipped": ("-", "dim"), "warning": ("WARN", "yellow"), "failed": ("FAIL", "bold red")}
@@ -21,7 +21,7 @@ def status(as_json: AsJson = False) -> None:
     from unpoison.runtime.checkup import checkup
     from unpoison.runtime.settings import load_settings
 
-    logging.lastResort = _Warnings(logging.WARNING)
+    logging.lastResort = Warnings(logging.WARNING)
     checks = checkup(load_settings())
     states = [check.state for check in checks.values()]
     can_recover = "failed" not in states
