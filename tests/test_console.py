@@ -235,7 +235,7 @@ def test_signing_in_approving_rejecting_and_dismissing(make_world, page):
         expect(page.get_by_role("main")).to_contain_text(f'{{"cents": {BIG}}}')
         expect(page.get_by_role("button", name="Approve…")).to_have_count(0)
         shot(page, "held")
-        region(page, "Findings").get_by_role("button").and_(page.locator(f"[value={finding}]")).press("Enter")
+        press(page, f"Open {finding}")
         confirm(page, "Dismiss")
         assert held.result(60) == "paid"
 

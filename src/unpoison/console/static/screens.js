@@ -1,6 +1,6 @@
 // What the main pane shows, and the commands that start there.
 
-import { Unreachable, run } from "./api.js";
+import { Unreachable, get, run } from "./api.js";
 import { badge, button, confirm, count, field, h, moment, name, notice, number, put, sentence } from "./dom.js";
 import { details, diff, irreversible, reaches } from "./plan.js";
 
@@ -138,6 +138,10 @@ function showUndo(recovery) {
   }, undoButton(recovery));
 }
 
+const findingLink = (id) => button(`Open ${id}`, () => get("findings", { text: id }).then(
+  ({ rows }) => showFinding(rows.find((row) => row.id === id)),
+).catch((error) => main.prepend(notice("bad", sentence(error.message)))), "link");
+
 export function showRequest(request) {
   const what = [request.name ? name(request.name) : `A ${request.kind}`, " by ", h("bdi", request.agent)];
   const minutes = Math.max(Math.ceil((request.until - Date.now() / 1000) / 60), 0);
@@ -147,7 +151,7 @@ export function showRequest(request) {
     () => ({ command: verb.toLowerCase(), request: request.id }), () => show(title(done, what)),
   ), style);
   const held = request.findings.length
-    ? ["A quarantine holds it: ", request.findings.map((id) => [name(id), " "]), "To go on, dismiss the finding or recover from it."]
+    ? [h("strong", "A quarantine holds it. "), "Dismiss the finding, or recover from it.", request.findings.map(findingLink)]
     : "It waits for the replayer to say whether a quarantine holds it.";
   show(
     head,
