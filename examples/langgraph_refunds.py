@@ -127,11 +127,11 @@ class Shop:
 def fork(shop):
     """Time travel cannot tell whom the poison has reached, so every thread goes back to before it."""
     graph, config = shop.thread("pricing")
-    moment = min(past.created_at for past in graph.get_state_history(config) if str(WRONG) in texts(past))
+    *_, poisoned = (past for past in graph.get_state_history(config) if str(WRONG) in texts(past))
     for name in THREADS:
         graph, config = shop.thread(name)
-        history = graph.get_state_history(config)
-        if past := next((past for past in history if past.created_at < moment and not past.next), None):
+        history = graph.get_state_history(config, before=poisoned.config)
+        if past := next((past for past in history if not past.next), None):
             graph.update_state(past.config, None, as_node="__copy__")
         else:
             graph.checkpointer.delete_thread(config["configurable"]["thread_id"])

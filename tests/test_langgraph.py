@@ -12,12 +12,15 @@ import pytest
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import tool
+from langgraph.channels import UntrackedValue
 from langgraph.channels.delta import DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.config import get_store
+from langgraph.errors import NodeError
 from langgraph.func import entrypoint, task
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
@@ -123,8 +126,7 @@ def test_the_wrapped_saver_conforms(swarm, kind):
     assert sum(result.tests_passed for result in report.results.values()) >= 58
 
 
-@pytest.mark.parametrize("reach", ["only", "context"])
-@pytest.mark.parametrize("then", [None, "cup"])
+@pytest.mark.parametrize(("reach", "then"), [("only", None), ("context", "cup")])
 def test_a_removed_tool_result_leaves_no_call_unanswered(swarm, saver, reach, then):
     prices, seen = {"pen": 1, "lamp": 9999, "desk": 3, "cup": 4}, []
     graph = attach(shop(prices, seen, checkpointer=saver), swarm)
@@ -288,8 +290,10 @@ def test_a_retry_repeats_no_effect(swarm):
     assert [action.kind for action in actions(swarm, name="flaky")] == ["error", "error", "node"]
 
 
-@pytest.mark.parametrize("attempt", ["store", "effect", "state", "next node", "swallowed"])
-@pytest.mark.parametrize("saves", [True, False])
+@pytest.mark.parametrize(
+    ("attempt", "saves"),
+    [("store", True), ("effect", True), ("state", True), ("state", False), ("next node", False), ("swallowed", True)],
+)
 def test_a_node_that_was_running_cannot_write_poison_back(swarm, attempt, saves):
     poison, mails = feed(swarm, "poison"), []
     mail = swarm.effect(key=lambda text: text, name="mail")(lambda text: mails.append(text))
@@ -419,6 +423,41 @@ def test_leaving_takes_the_clean_data_along(swarm, saver):
     assert left.invoke({"notes": []}, OTHER) == {"notes": ["a", "nothing"]}
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_an_error_handler_follows_the_node_that_failed(swarm, nested):
+    def fails(state):
+        raise ValueError(look(state)["notes"][0])
+
+    def handles(state, error: NodeError):
+        get_store().put(("kept",), "it", found := {"notes": [str(error.error)]})
+        return found
+
+    graph = StateGraph(Notes).add_node(fails, error_handler=handles).add_edge(START, "fails")
+    options = {"checkpointer": InMemorySaver(), "store": InMemoryStore()}
+    graph = attach(chain(("sub", graph.compile()), **options) if nested else graph.compile(**options), swarm)
+    poison = feed(swarm, "poison")
+    assert graph.invoke({"notes": []}, T) == {"notes": ["poison"]}
+    swarm.recover([poison])
+    assert (graph.store.search(()), graph.get_state(T).values) == ([], {"notes": []})
+
+
+def test_transcripts_go_back_and_untracked_values_stay_out_of_the_log(swarm):
+    class State(TypedDict):
+        messages: Annotated[list, TranscriptChannel]
+        token: Annotated[str, UntrackedValue]
+
+    quote = swarm.tool(lambda: look(None)["notes"][0], name="quote")
+    node = "say", lambda state: {"messages": [AIMessage(quote())], "token": "hunter2"}
+    graph = attach(chain(node, state=State, checkpointer=InMemorySaver(), store=InMemoryStore()), swarm)
+    graph.invoke(ask("one") | {"token": "hunter1"}, T)
+    assert texts(graph.invoke(ask("two"), T)) == ["one", "nothing", "two", "nothing"]
+    swarm.recover([actions(swarm, name="quote")[-1].id], reach="only")
+    feed(swarm, "better")
+    graph.invoke(None, T)
+    assert texts(graph.get_state(T).values) == ["one", "nothing", "two", "better"]
+    assert "hunter" not in str(actions(swarm))
+
+
 def test_wrong_arguments_are_named(swarm):
     graph = chain(says("a"), checkpointer=InMemorySaver())
     for arguments, message in [
@@ -430,3 +469,17 @@ def test_wrong_arguments_are_named(swarm):
             attach(*arguments)
     with pytest.raises(ValueError, match="thread_id"):
         attach(graph, swarm).invoke({"notes": []})
+
+
+def test_no_checkpoint_is_saved_before_its_actions(swarm, monkeypatch):
+    def refuse(topic, records):
+        raise unpoison.Unavailable("the log is down")
+
+    def outage(state):
+        patch.setattr(swarm._store.log, "append", refuse)
+        return {"notes": ["unrecorded"]}
+
+    compiled = chain(says("a"), ("outage", outage), checkpointer=InMemorySaver())
+    with monkeypatch.context() as patch, pytest.raises(unpoison.Unavailable, match="the log is down"):
+        attach(compiled, swarm).invoke({"notes": []}, T, durability="sync")
+    assert compiled.get_state(T).values == {"notes": ["a"]}

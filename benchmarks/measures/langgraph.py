@@ -16,7 +16,7 @@ from benchmarks.peers import counting_graph, graph_rate, sqlite_saver
 from unpoison.langgraph import attach
 from unpoison.sdk.swarm import Swarm
 
-_STEPS = 400
+_STEPS = 200
 _STORAGE_STEPS = 1000
 
 

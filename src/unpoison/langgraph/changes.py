@@ -1,7 +1,7 @@
 """What a node returned, as the text of an action. It is for people and the detector: nothing is rebuilt from it."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
@@ -25,17 +25,17 @@ def fields(value: Any) -> dict[Any, Any] | None:
     return {name: item.copy() if type(item) in (list, dict) else item for name, item in value.items()}
 
 
-def changes(returned: Any, before: Mapping[Any, Any] | None) -> Any:
-    """Without what the node only handed back, as a subgraph does with all its state."""
+def changes(returned: Any, before: Mapping[Any, Any] | None, untracked: Set[str]) -> Any:
+    """Without what the node only handed back, as a subgraph does with all its state, or what is never to be saved."""
     if isinstance(returned, Command):
-        update = changes(returned.update, before)
+        update = changes(returned.update, before, untracked)
         return update if returned.resume is None else {"resume": returned.resume, "update": update}
     if isinstance(returned, list | tuple) and any(isinstance(item, Command) for item in returned):
-        return [changes(item, before) for item in returned]
+        return [changes(item, before, untracked) for item in returned]
     if (update := fields(returned)) is None:
         return returned
     known = before or {}
-    news = {name: _news(value, known.get(name)) for name, value in update.items()}
+    news = {name: _news(value, known.get(name)) for name, value in update.items() if name not in untracked}
     return {name: value for name, value in news.items() if value is not _NOTHING}
 
 

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config, merge_configs
+from langgraph.channels import UntrackedValue
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.pregel import Pregel
 from langgraph.store.base.batch import AsyncBatchedBaseStore
@@ -31,6 +32,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
     # On the class, since `copy` and `with_config` keep only the attributes that they know.
     _swarm: ClassVar[Swarm]
     _plain: ClassVar[type]
+    _untracked: ClassVar[set[str]]
 
     def _begin(self, config: RunnableConfig | None, given: Any, kind: str) -> tuple[Run | None, RunnableConfig | None]:
         """No run for a subgraph of an attached graph, which is part of that one's."""
@@ -39,7 +41,8 @@ class _Attached(Pregel[Any, Any, Any, Any]):
         outer = settings.get(RUN)
         if outer and outer.swarm is self._swarm and "__pregel_task_id" in settings:
             return None, config
-        run = Run(self._swarm, None if self.name == "LangGraph" else self.name, settings.get("thread_id"), given, kind)
+        agent = None if self.name == "LangGraph" else self.name
+        run = Run(self._swarm, agent, self._untracked, settings.get("thread_id"), given, kind)
         added: RunnableConfig = {"callbacks": [Listener(run)]}
         # With no settings at all, LangGraph has its own error for a graph that needs a thread.
         if settings or not self.checkpointer:
@@ -106,6 +109,11 @@ async def _asettled(run: Run | None) -> AsyncIterator[None]:
         await asyncio.to_thread(run.outbox.send, settle=True)
 
 
+def _untracked(graph: Pregel[Any, Any, Any, Any]) -> set[str]:
+    graphs = [graph, *(inner for _, inner in graph.get_subgraphs(recurse=True) if isinstance(inner, Pregel))]
+    return {name for one in graphs for name, channel in one.channels.items() if isinstance(channel, UntrackedValue)}
+
+
 def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store") -> _Graph:
     """A copy of a compiled graph whose steps are recorded in `swarm`, and whose Store is kept in `partition`."""
     if not isinstance(graph, Pregel):
@@ -132,7 +140,9 @@ def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store"
     attached = graph.copy({"store": store, "checkpointer": saver})
     kind = type(graph)
     bases = (_Attached,) if kind is Pregel else (_Attached, kind)
-    attached.__class__ = type(kind.__name__, bases, {"_swarm": connection, "_plain": kind})
+    attached.__class__ = type(
+        kind.__name__, bases, {"_swarm": connection, "_plain": kind, "_untracked": _untracked(graph)}
+    )
     return attached
 
 

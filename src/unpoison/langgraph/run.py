@@ -1,7 +1,7 @@
 """One invocation of a graph: which action follows which, and the marks that its checkpoints get."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -21,7 +21,9 @@ RUN = "__pregel_unpoison"
 
 
 class Run:
-    def __init__(self, swarm: Swarm, agent: str | None, thread: object, given: Any, kind: str) -> None:
+    def __init__(
+        self, swarm: Swarm, agent: str | None, untracked: Set[str], thread: object, given: Any, kind: str
+    ) -> None:
         self.swarm, self.caller = swarm, find_step()
         self.outside = CURRENT.get()
         self.thread = swarm._store.clock.secret()[:20] if thread is None else str(thread)
@@ -30,12 +32,14 @@ class Run:
         """Whether, from a checkpoint that is named, LangGraph drops what its tasks wrote."""
         self.went_back_to: str | None = None
         self._agent, self._given, self._kind, self._partition = agent, given, kind, f"thread/{self.thread}"
+        self._untracked = untracked
         self.outbox = Outbox(swarm._store, self._partition, self.thread)
         self._lines: dict[str, Line] = {}
         self._root: str | None = None
         self._begun = False
         self._task_marks: dict[str, Mark] = {}
         self._calls: dict[str, str] = {}
+        self._failed: dict[str, Task] = {}
         self._lock = threading.RLock()
 
     def wants(self, namespace: str) -> bool:
@@ -79,7 +83,10 @@ class Run:
         return line
 
     def _record_input(self, line: Line) -> None:
-        task, given = self._task("user", self._kind, None, self._follows(line)), changes(self._given, None)
+        task, given = (
+            self._task("user", self._kind, None, self._follows(line)),
+            changes(self._given, None, self._untracked),
+        )
         if line.owner:
             task.inherit(line.owner)
         task._action.input = plain(given)
@@ -117,14 +124,18 @@ class Run:
         self.outbox.check()
         namespace, node = metadata["langgraph_checkpoint_ns"], metadata["langgraph_node"]
         with self._lock:
-            line, agent = None, self._agent or node
+            line, agent, outer = None, self._agent or node, namespace.rpartition("|")[0]
             if owner and metadata.get("langgraph_path", [None])[-1] is True:  # A `@task`, which its owner calls.
                 task = self._task(agent, "node", node, owner._action.follows)
                 task.inherit(owner)
                 task.owner = owner
+            elif (failed := self._failed.get(outer)) and failed.line and not (owner and owner.namespace == outer):
+                line = failed.line  # An error handler, which is told the error.
+                task = self._task(agent, "node", node, failed.id)
+                task.owner = failed.owner
             else:
                 # A graph that a node runs on a thread of its own starts its namespaces afresh.
-                line = self._line(namespace.rpartition("|")[0] or (owner.id if owner else ""))
+                line = self._line(outer or (owner.id if owner else ""))
                 if owner and owner is not line.owner:
                     line.owner, line.handed, line.first_step = owner, [], metadata["langgraph_step"]
                 line.enter(metadata["langgraph_step"])
@@ -151,7 +162,7 @@ class Run:
 
     def end_tool(self, task: Task, returned: Any) -> None:
         with self._lock:
-            update = changes(returned, task.state) if isinstance(returned, Command) else returned
+            update = changes(returned, task.state, self._untracked) if isinstance(returned, Command) else returned
             for message in messages(update):
                 if isinstance(message, ToolMessage) and message.tool_call_id == task.call:
                     task.results[message.tool_call_id] = message.content
@@ -159,7 +170,7 @@ class Run:
             self._hand_over(task, [task.id])
 
     def end_node(self, task: Task, returned: Any) -> None:
-        update = changes(returned, task.state)
+        update = changes(returned, task.state, self._untracked)
         said = list(messages(update))
         with self._lock:
             for message in said:
@@ -176,6 +187,8 @@ class Run:
             else:
                 self.outbox.add(task.close(None if idle else plain(rest)))
                 last = [task.id]
+            if task._action.kind == "error":
+                self._failed[task.namespace] = task
             if line := task.line:
                 line.ended += last
                 line.hear(said)

@@ -95,13 +95,15 @@ class Task(Step):
         self._writes.append(action.id)
 
     def _publish_part(self, action: Action, reads: tuple[Read, ...], after: Iterable[str]) -> None:
-        # The action goes to another shard, which can judge it only by links that are accepted.
-        self.outbox.send(settle=True)
         self.has_parts = True
         action.part_of, action.parents, action.reads = self.id, (*self._parents.copy(), *after), reads
         action.follows, action.time = self._action.follows, timestamp(self._store)
-        verdict = publishing.publish(self._store, action)
-        self.outbox.heed(action.id, verdict)
+        if action.partition == self._action.partition:
+            self.outbox.add(action)
+        # Another shard can judge an action only by links that are accepted.
+        self.outbox.send(settle=True)
+        if action.partition != self._action.partition:
+            self.outbox.heed(action.id, publishing.publish(self._store, action))
 
     def close(self, output: Any) -> Action:
         """`output` is JSON already."""
