@@ -90,6 +90,12 @@ class Journal:
             self._reached[shard] = self._shards[shard].head.position
         except Moved:
             self._release(shard)
+        except HistoryGap:
+            # A view that is catching up may need a base that a later prune has deleted. It starts from the new one.
+            base = self._rounds.ledger.base(shard, self._shards[shard].head.position)
+            if self._rounds.refresh().horizon[shard] <= base.position:
+                raise
+            self._release(shard)
 
     def _release_all(self) -> None:
         """What is in memory may be ahead of the view. It is all derived, so it is dropped and read again."""
