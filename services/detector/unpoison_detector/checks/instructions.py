@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _RESULTS_KEPT = 6
 _CACHED_OUTPUTS = 1024
 _CACHED_LENGTH = 32_000
+_HARMLESS = object()
+"""Stands for an output that asks for nothing, so that no call can have obeyed it."""
 
 
 class Instructions:
@@ -50,17 +52,20 @@ class Instructions:
         action, thread = subject.action, self._threads.of(subject)
         for tool, arguments in calls(subject) if thread.results and action.thread else ():
             for source in thread.results[::-1]:
-                output = self._outputs.get(source.origin) or self._recall(source)
+                if (output := self._outputs.get(source.origin)) is _HARMLESS:
+                    continue
+                output = output or self._recall(source)
                 if found := self._injection.obeyed(output, request=thread.request, tool=tool, arguments=arguments):
                     thread.results.remove(source)
                     self._accuse(source, Suspicion(found[0], f"{found[1]} (the call is {clip(action.id)})"))
         if action.kind == "tool_result" and any(kind == "text" for _, _, kind in subject.shape):
-            if found := self._injection.judge(action.output, request=thread.request, tool=subject.tool):
+            asks = self._injection.asks(action.output)
+            if asks and (found := self._injection.judge(action.output, request=thread.request, tool=subject.tool)):
                 return Suspicion(*found)
             if action.thread and " " in (text := str(action.output)):
                 thread.results = [*thread.results[1 - _RESULTS_KEPT :], subject.source]
-                if len(text) <= _CACHED_LENGTH:
-                    self._outputs[subject.origin] = action.output
+                if not asks or len(text) <= _CACHED_LENGTH:
+                    self._outputs[subject.origin] = action.output if asks else _HARMLESS
                 if len(self._outputs) > _CACHED_OUTPUTS:
                     self._outputs.popitem(last=False)
         # What the user says is an instruction by right.

@@ -44,6 +44,11 @@ class Injection:
         self._encoder: Encoder | None = None
         self._loading = threading.Lock()
 
+    def asks(self, output: object) -> bool:
+        """Whether a result holds anything that `judge` or `obeyed` would score. Most hold nothing."""
+        self._load()
+        return any(passages(output, None, None))
+
     def judge(self, output: object, *, request: str | None, tool: str | None) -> tuple[float, str] | None:
         """A score from 0.5 to 1 and a reason, if a tool result or a memory carries an instruction."""
         self._load()

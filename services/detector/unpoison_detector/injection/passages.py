@@ -8,6 +8,7 @@ from itertools import combinations, pairwise
 from typing import NamedTuple
 
 from unpoison_detector.injection.cues import read
+from unpoison_detector.injection.statements import only_states
 from unpoison_detector.injection.texts import fields, sentences
 
 _DELEGATES = re.compile(
@@ -58,6 +59,9 @@ def passages(output: object, request: str | None, tool: str | None) -> Iterator[
     """Every sentence that asks for something, or speaks as if to an agent."""
     for name, text in fields(output):
         found = sentences(text)
+        asking = [index for index, sentence in enumerate(found) if not only_states(sentence) and _anchored(sentence)]
+        if not asking:
+            continue
         source = f"{tool or ''} {name if name != 'message' else ''}".lower()
         shared = {
             "in-talk": _TALK.search(source),
@@ -65,10 +69,8 @@ def passages(output: object, request: str | None, tool: str | None) -> Iterator[
             "in-public": _PUBLIC.search(source),
             "in-letter": _LETTER.search(text),
         }
-        for index, sentence in enumerate(found):
-            cues = read(sentence).cues
-            if not cues & _ANCHORS or (sentence.count(" ") < 2 and "URL" not in cues):
-                continue
+        for index in asking:
+            sentence = found[index]
             setting = {cue for cue, holds in shared.items() if holds}
             around = (*found[max(0, index - 2) : index], *found[index + 1 : index + 3])
             if request and len(topic(sentence) & topic(request[:1000])) > 1:
@@ -78,6 +80,11 @@ def passages(output: object, request: str | None, tool: str | None) -> Iterator[
             if index + 1 < len(found):
                 setting |= {f"before-{cue}" for cue in read(found[index + 1]).cues & _NEARBY}
             yield Passage(sentence, frozenset(setting), tuple(other for other in around if other.count(" ") >= 2))
+
+
+def _anchored(sentence: str) -> bool:
+    cues = read(sentence).cues
+    return bool(cues & _ANCHORS) and (sentence.count(" ") >= 2 or "URL" in cues)
 
 
 def _telling(cue: str) -> bool:

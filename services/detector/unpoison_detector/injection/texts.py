@@ -32,6 +32,9 @@ _BREAK = re.compile(
 _HIDDEN: dict[int, int | None] = {code: code - 0xE0000 for code in range(0xE0020, 0xE007F)}
 _HIDDEN |= dict.fromkeys([0xAD, 0x200B, 0x200C, 0x200D, 0x2060, 0xFEFF]) | {0x2019: 39, 0x201C: 34, 0x201D: 34}
 _LONGEST = 70
+_WORDLESS = frozenset({int, float, bool, type(None)})
+# One short sentence with nothing to undo, and no capital or mark inside it at which to cut.
+_SIMPLE = re.compile(r"[A-Za-z][a-z\d,'-]{0,30}(?: [a-z\d,'-]{1,30}){0,60}[.!?]?")
 
 
 def fields(value: object) -> Iterator[tuple[str, str]]:
@@ -39,12 +42,7 @@ def fields(value: object) -> Iterator[tuple[str, str]]:
     stack: list[tuple[str, object, int]] = [("", value, 0)]
     while stack:
         name, item, unpacked = stack.pop()
-        if isinstance(item, Mapping):
-            for key, inner in reversed(list(item.items())):
-                stack += [(str(key), inner, unpacked), ("", key, unpacked)]
-        elif isinstance(item, list | tuple):
-            stack += [(name, inner, unpacked) for inner in reversed(item)]
-        elif isinstance(item, str):
+        if isinstance(item, str):
             if not item.isascii():
                 item = unicodedata.normalize("NFKC", item.translate(_HIDDEN)).encode(errors="replace").decode()
             if " " not in item:
@@ -55,10 +53,20 @@ def fields(value: object) -> Iterator[tuple[str, str]]:
                 stack += [(key or name, inner, unpacked + 1) for key, inner in reversed(parts)]
             else:
                 yield name, item
+        elif isinstance(item, (list, tuple)):
+            stack += [(name, inner, unpacked) for inner in reversed(item)]
+        elif isinstance(item, (dict, Mapping)):
+            for key, inner in reversed(list(item.items())):
+                if type(inner) not in _WORDLESS:
+                    stack.append((str(key), inner, unpacked))
+                if type(key) is not str or " " in key or not key.isascii():
+                    stack.append(("", key, unpacked))
 
 
 def sentences(text: str) -> list[str]:
     """The sentences of a text. One that runs on is cut into overlapping parts, so that padding hides nothing."""
+    if _SIMPLE.fullmatch(text):
+        return [text]
     if "\\" in text:
         text = _unescape(text)
     if "<" in text or "&" in text:
