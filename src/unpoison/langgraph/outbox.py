@@ -11,7 +11,8 @@ from unpoison.storage import publishing
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.store import Store
 
-_PATIENCE_SECONDS = 0.2
+_PATIENCE_SECONDS = 0.1
+"""How long a busy run lets an action wait, and how often it looks for a recovery."""
 
 
 class Outbox:
@@ -20,7 +21,7 @@ class Outbox:
         """Once set, the run records and saves nothing more, even if a node swallows the error."""
         self._store, self._partition, self._thread = store, partition, thread
         self._run, self._shard = store.clock.secret()[:12], store.layout.shard_of(partition)
-        self._count, self._waiting_since = 0, 0.0
+        self._count, self._waiting_since, self._next_look = 0, 0.0, 0.0
         self._earlier: dict[Need, None] = {}
         self._waiting: list[Action] = []
         self._sent: dict[int, str] = {}
@@ -71,6 +72,9 @@ class Outbox:
             self._sent.update(zip(offsets, (action.id for action in actions), strict=True))
         if settle:
             self._collect()
+        elif store.clock.ticks() < self._next_look:
+            return
+        self._next_look = store.clock.ticks() + _PATIENCE_SECONDS
         # A recovery of short reach refuses nothing here, yet what it removed is in this run's state.
         if (now := round_of(store, self._partition)) is None or now != self._round:
             self._collect()
