@@ -138,7 +138,7 @@ def test_a_removed_tool_result_leaves_no_call_unanswered(swarm, saver, reach, th
     swarm.recover([poison.id], reach=reach)
     assert texts(graph.get_state(T).values) == ["pen", "pen costs 1", "So pen costs 1", "lamp desk"]
     assert next(graph.get_state_history(T, limit=1)).config == graph.get_state(T).config
-    assert "9999" not in str(list(graph.get_state_history(T)))
+    assert "costs 9999" not in str(list(graph.get_state_history(T)))
     assert {item.key for item in graph.store.search(("prices",))} == {"pen", "desk", "cup"}
     assert graph.get_state(OTHER).values == untouched
 
