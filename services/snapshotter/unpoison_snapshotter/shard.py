@@ -2,7 +2,7 @@
 
 import logging
 
-from unpoison.core.errors import Corrupt
+from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.storage.history import snapshots
 from unpoison.storage.history.archive import Archive, Segment
 from unpoison.storage.history.building import take_snapshot
@@ -54,6 +54,16 @@ class ShardKeeper:
 
     def keep(self, position: int, trigger: str) -> None:
         """Archive up to a position that the view has passed, and take a snapshot there."""
+        try:
+            self._keep(position, trigger)
+        except HistoryGap:
+            # A former owner that wakes may find that its starting point is pruned. The new owner has then gone further.
+            stale = self.position
+            self.refresh(whole=False)
+            if self.position <= stale:
+                raise
+
+    def _keep(self, position: int, trigger: str) -> None:
         # The archive first: a snapshot then never stands for records that only Kafka has.
         self._extend_archive(position)
         ledger = self._rounds.refresh()
