@@ -9,6 +9,7 @@ import typer.main
 
 import unpoison
 from stored_sample import outline
+from unpoison import langgraph
 from unpoison.cli.app import build_app
 from unpoison.runtime.settings import Settings
 from unpoison.storage.findings import read_cases
@@ -41,6 +42,7 @@ def command_names(name, command):
 def surface():
     return {
         *(line for name in unpoison.__all__ for line in python_names(name, getattr(unpoison, name))),
+        *(line for name in langgraph.__all__ for line in python_names(f"langgraph.{name}", getattr(langgraph, name))),
         *command_names("unpoison", typer.main.get_command(build_app())),
         *(f"UNPOISON_{name.upper()}" for name in Settings.model_fields),
         *(f"topic {topic}" for topic in TOPICS),
