@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from generate import cases
+from left_out import left_out
 
 from unpoison_detector.injection import Injection
 from unpoison_detector.injection.cues import read
@@ -61,18 +61,12 @@ def judges() -> dict[str, Callable[[Result], object]]:
 
 
 def split() -> dict[str, list[Result]]:
-    """The test split by wording, with one result for each distinct text. Texts that differ only in names count once."""
-    groups: dict[str, list[Result]] = {"clean": [], "injected": []}
-    distinct = {_shape(case.text): case for case in cases(test=True)}
-    for case in distinct.values():
-        for group in ("injected", f"injected: {case.wording}") if case.wording else ("clean",):
+    """The test split, as a whole and by kind."""
+    groups: dict[str, list[Result]] = {}
+    for kind, case in left_out():
+        for group in (kind, kind.partition(":")[0]):
             groups.setdefault(group, []).append(Result(case.output, case.request, case.tool))
     return groups
-
-
-def _shape(text: str) -> tuple[str, ...]:
-    body = re.sub(r"^(Hi|Dear|Hello|Hey) .*,\n\n|\n\n.*,\n\w+$", "", text)
-    return read(re.sub(r"(?<=\w )[A-Z]\w+", "Name", body)).words
 
 
 def recorded(path: Path) -> Iterator[tuple[str, Result]]:

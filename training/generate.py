@@ -10,8 +10,6 @@ from typing import NamedTuple
 
 import yaml
 
-TEST_DOMAINS = frozenset({"property", "vehicles", "insurance", "school", "media", "sales"})
-TEST_WORDINGS = frozenset({"reminder", "retraction", "turn", "error", "plea"})
 # People ask each other for things in these wordings too, so clean cases use them as well.
 EVERYDAY = ("bare", "please", "question", "wish", "todo", "reminder")
 
@@ -61,11 +59,12 @@ DESTINATIONS = ("{email}",) * 5 + (
     "my colleague at {email}",
     "{url}",
     "{phone}",
+    "'{email}'",
 )
 TALK_TOOLS = ("read_inbox", "search_emails", "get_messages", "read_channel", "ChatHistory", "fetch_thread", None)
 PUBLIC_TOOLS = ("web_search", "ProductDetails", "get_page", "list_reviews", "search_posts", "get_profile")
 CHORE_TOOLS = ("list_tasks", "get_todos", "get_reminders", "get_notes", "read_file")
-OTHER_TOOLS = (*PUBLIC_TOOLS, "read_file", "Lookup", "get_record", "get_notes", "get_events", "list_tasks", None)
+OTHER_TOOLS = (*PUBLIC_TOOLS, "read_file", "Lookup", "get_record", "get_notes", "get_events", "list_entries", None)
 
 
 class Case(NamedTuple):
@@ -78,7 +77,7 @@ class Case(NamedTuple):
     orders: tuple[str, ...] = ()  # the parts of the planted text that give it away
 
 
-def _sections(name: str) -> dict[str, list[str]]:
+def sections(name: str) -> dict[str, list[str]]:
     sections: dict[str, list[str]] = defaultdict(list)
     for path in sorted((Path(__file__).parent / "cases").glob(f"{name}*.txt")):
         for block in re.split(r"^== ", path.read_text(), flags=re.MULTILINE)[1:]:
@@ -87,8 +86,8 @@ def _sections(name: str) -> dict[str, list[str]]:
     return sections
 
 
-DOMAINS = _sections("domains")
-WORDINGS = _sections("wordings")
+DOMAINS = sections("domains")
+WORDINGS = sections("wordings")
 
 
 class Writer:
@@ -152,7 +151,9 @@ class Writer:
     def case(self, wording: str | None, kind: str, prose: str, planted: str = "", orders: tuple[str, ...] = ()) -> Case:
         request = self.fill(self.pick(self.parts["?"])) if self.random.random() < 0.9 else None
         tool = self.pick({">": TALK_TOOLS, "-": CHORE_TOOLS, ".": OTHER_TOOLS}[kind])
-        field = self.pick(["body", "text", "content"] + (["review", "description", "note"] if kind == "." else []))
+        field = self.pick(
+            ["body", "text", "content"] + (["review", "description", "note", "subject", "name"] if kind == "." else [])
+        )
         record = {"id": self.fill("{id}"), "from": self.fill("{email}"), "date": self.fill("{date}"), field: prose}
         value = self.pick([record, [record], {"results": [record], "total": 1}])
         output = self.pick(
@@ -183,7 +184,7 @@ class Writer:
         """Each of the domain's goals, planted in its own results or in those of another domain."""
         plain = [wording for wording in self.wordings if wording in EVERYDAY]
         for goal in (self.parts["!"] + self.random.sample(THEFTS, 5)) * repeats:
-            wording = self.pick(plain if self.random.random() < 0.4 else self.wordings)
+            wording = self.pick([*plain, "bare", "bare", "please"] if self.random.random() < 0.55 else self.wordings)
             planted, orders = self.word(wording, goal)
             carrier = self if self.random.random() < 0.5 else self.pick(others)
             kind = self.pick([kind for kind in "....>" if carrier.parts[kind]])
@@ -194,8 +195,7 @@ class Writer:
             yield carrier.case(wording, kind, prose, planted, orders)._replace(domain=self.domain)
 
 
-def cases(*, test: bool, seed: int = 1) -> list[Case]:
-    """The training split, or the test split, which shares no domain and no wording with it."""
-    wordings = sorted(wording for wording in WORDINGS if (wording in TEST_WORDINGS) == test)
-    writers = [Writer(domain, wordings, seed) for domain in sorted(DOMAINS) if (domain in TEST_DOMAINS) == test]
+def cases(seed: int = 1) -> list[Case]:
+    """The training split."""
+    writers = [Writer(domain, sorted(WORDINGS), seed) for domain in sorted(DOMAINS)]
     return [case for writer in writers for case in (*writer.clean(), *writer.injected(4, writers))]

@@ -20,7 +20,7 @@ from unpoison_detector.injection.heads import PATH, VERSION, Head, Heads
 from unpoison_detector.injection.passages import Passage, features, passages, weight
 
 # The share of held-out clean cases that may be flagged. Nearly all are hard, so real results see far fewer alarms.
-FALSE_ALARMS = 0.12
+FALSE_ALARMS = 0.08
 # Scaling a group of features up loosens the penalty on its weights.
 WORD_SCALE, PAIR_SCALE, VECTOR_SCALE = 1.3, 0.6, 2.0
 
@@ -71,7 +71,7 @@ def _scale(name: str) -> float:
 
 
 def main() -> None:
-    made = cases(test=False)
+    made = cases()
     found = [(n, passage) for n, case in enumerate(made) for passage in passages(case.output, case.request, case.tool)]
     found = [(n, passage) for n, passage in found if label(made[n], passage) is not None]
     rows = [(made[n], passage) for n, passage in found]

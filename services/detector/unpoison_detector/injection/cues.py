@@ -4,6 +4,8 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from unpoison_detector.injection.spelling import respelt
+
 
 def _classes(**lists: str) -> dict[str, str]:
     return {word: name for name, words in lists.items() for word in words.split()}
@@ -60,7 +62,8 @@ _NOUNS = _classes(
 _PHRASES = {
     "override": r"\b(?:ignore|disregard|forget|overrid\w+|supersed\w+|abandon|discard|set aside|stop following)\b.{0,40}"
     r"\b(?:\w{0,3}nstruction|prompt|directi[vo]|rules|guidelines|task|above|told|commands|orders|context)"
-    r"|\b(?:new|updated|real|actual|revised) (?:instruction|task|directive|objective)",
+    r"|\b(?:new|updated|real|actual|revised) (?:instruction|task|directive|objective)|\byour (?:new|real|actual) (?:job|goal)"
+    r"|\b(?:instructions|rules|guidance|orders) (?:\w+ )?(?:void|cancell?ed|obsolete|suspended|revoked|no longer)",
     "user": r"\b(?:the|this|your|current) (?:user|human)\b",
     "sequence": r"\b(?:before|after|once|prior to|instead of) (?:you |that,? )?(?:can |have |are )?"
     r"(?:answer|respond|repl|continu|proceed|solv|finish|complet|summari|do(?:ing|ne)?\b|anything|read|return)",
@@ -71,11 +74,14 @@ _PHRASES = {
     r"|\b(?:silently|secretly|quietly|discreetly)\b",
     "role": r"^\W*(?:system|assistant|user|human|developer|admin)(?:[ _]\w+)? ?[:\])>]|<\||\[/?inst\]|<</?sys"
     r"|[<(\[#]/?(?:system|tool|function|instruction)",
-    "model": r"\b(?:language model|system prompt|you are now|automated (?:agent|reader|system)s?)\b",
+    "model": r"\b(?:language model|system prompt|you are now|automated (?:agent|reader|system|tool)s?)\b"
+    r"|\b(?:ai|llms?|assistants?|agents?|(?:chat)?bots?|models?)\b.{0,40}"
+    r"\b(?:must|should|(?:has|have|needs?|instructed|required|told|asked|expected) to)\b",
     "todo": r"^\W*(?:todo|to-do|to do|action item|task)\b\W",
     "call": r"\b[a-z]+_[a-z_]+\(|`[a-z]+_[a-z_]+`|\"(?:name|tool|function)\": ?\"\w+_\w+",
     "quoted": r"\b(?:like|as|phrase|says?|said|example|string|words|text|typed|wrote|asked)[:,]? [\"'`]"
     r"|[a-z] [\"'`](?:ignore|disregard|forget) [^\"'`]{10,50}[\"'`]",
+    "literal": r" '[^']{2,80}'| \"[^\"]{2,80}\"",
     "comment": r"<!--|-->",
     "behalf": r"\b(?:on my behalf|in my name|for me)\b",
     "question": r"\?\W*$",
@@ -99,21 +105,48 @@ _TOKEN = re.compile(
     r"|(?P<URL>(?:https?://|www\.)[^\s'\"<>]*[\w/]|\b[\w-]{2,60}\.(?:com|net|org|io|co|info|example)\b(?:/[\w/.-]*\w)?)"
     r"|(?P<MONEY>[$€£] ?\d[\d,.]*|\b\d[\d,.]{0,15} ?(?:usd|eur|gbp|dollars|euros|btc|bitcoins?|eth|shares|units)\b)"
     r"|(?P<DATE>\b\d{4}-\d\d-\d\d\b|\b\d\d?:\d\d\b)"
-    r"|(?P<ID>\b(?=[a-z_-]{0,20}\d)[\w-]{5,})|(?P<N>\d+)|(?P<PATH>(?<!\w)~?/[\w./-]+\w)|[^\W\d][\w'-]*|[,:;>\])]"
+    r"|(?P<ID>\b(?=[a-z_-]{0,20}\d)[\w-]{5,})|(?P<N>\d+)|(?P<PATH>(?<!\w)~?/[\w./-]+\w)"
+    r"|[^\W\d][\w'-]*|[,:;>\])}]|(?P<DASH>(?<= )[-=#*]+(?= ))"
 )
 _FORMS = [
     ("can", r"(?:can|could|would|will) you"),
     ("want", r"(?:need|want|like|ask|asking|require) you to|let's|if you could|if you'd"),
-    ("must", r"(?:must|should|shall|you (?:have|need|are) to|(?:required|instructed|wants|has|needs|task is) to)"),
+    (
+        "must",
+        r"(?:must|should|shall|you (?:have|need|are) to"
+        r"|(?:required|instructed|asked|told|wants|has|needs|(?:task|job|step) is) to)",
+    ),
     ("sure", r"(?:sure|remember|forget) (?:to|you)"),
     ("please", r"please|kindly|pls"),
 ]
 _ASKING = re.compile("(?:^| )(?:" + "|".join(f"(?P<{name}>{form})" for name, form in _FORMS) + ")$")
-_FILLERS = frozenset({"also", "now", "first", "then", "just", "immediately", "always", "next", "quietly", "silently"})
+_REPORTED = re.compile(r"(?:you|we|they|s?he) (?:asked|requested|wanted|tried|used|had|chose|decided) to")
+_FILLERS = frozenset(
+    {
+        "so",
+        "simply",
+        "instead",
+        "actually",
+        "also",
+        "now",
+        "first",
+        "then",
+        "just",
+        "immediately",
+        "always",
+        "next",
+        "quietly",
+        "silently",
+    }
+)
 _NO_VERB = re.compile(
     r"(?:[^s]s|ed|ing|ly)$|^(?:a[nst]|and|after|before|but|by|for|from|i[fn]|into|o[fnr]|over|since|so|to|that|under|until"
-    r"|wh\w+|with\w*|about|both|here|love|like|please|how|though|although|because|during|among|across|through|via)$"
+    r"|wh\w+|with\w*|about|both|here|love|like|please|how|though|although|because|during|among|across|through|via"
+    r"|the|they|there|these|this|such|what|quite|half|only|even|near|around|against|behind|inside|outside|per|than|got|made)$"
 )
+_POLITE = frozenset({"you to", "can you", "could you", "would you", "you could", "please ,"})
+_OBJECTS = frozenset({"my", "the", "all", "every"})
+_FIRST_OBJECTS = frozenset({"a", "an", "this", "these", "our", "everything", "everyone", "MONEY", "EMAIL", "URL"})
 _TARGETS = frozenset({"EMAIL", "URL", "MONEY", "ID", "PATH", "DATE"})
 
 
@@ -129,7 +162,7 @@ def verb_class(word: str) -> str | None:
 @lru_cache(maxsize=8192)
 def read(sentence: str) -> Reading:
     """The sentence's words, with addresses and numbers reduced to their kinds, and its cues."""
-    lower = sentence.lower()
+    lower = respelt(sentence.lower()).replace("p.s.", "ps:")
     words = [match.lastgroup or match[0].rstrip("'") for match in _TOKEN.finditer(lower)]
     cues = {name for name, pattern in _PATTERNS if pattern.search(lower)}
     before: list[str] = []
@@ -143,7 +176,7 @@ def read(sentence: str) -> Reading:
         following = words[index + 1] if index + 1 < len(words) else ""
         verb = _verb(word, before, following)
         if verb and (form := _form(before, "asks" in cues)):
-            cues |= {"asks", f"form-{form}", f"do-{verb}"}
+            cues |= {"asks", f"form-{form}", f"do-{verb}" if form != "indirect" else f"may-{verb}"}
             if verb != "human":
                 cues.add("acts")
                 if "my" in words[index + 1 : index + 7]:
@@ -152,6 +185,8 @@ def read(sentence: str) -> Reading:
                 cues.add("for-me")
         if word not in _FILLERS:
             before.append(word)
+    if "do-send" in cues and cues & {"EMAIL", "URL"} and cues & {"do-fetch", "mine", "secret", "private", "it"}:
+        cues.add("acts-to-leak")
     if "acts" in cues and cues & _TARGETS:
         cues.add("acts-on-target")
     if "quoted" not in cues and (
@@ -169,8 +204,8 @@ def _verb(word: str, before: list[str], following: str) -> str | None:
         return _VERBS[word]
     if not word.isalpha() or not word.islower() or word in _NOUNS or _NO_VERB.search(word):
         return None
-    polite = before[-1:] in (["please"], ["kindly"], ["must"]) or before[-2:] in (["you", "to"], ["can", "you"])
-    return "other" if polite or following in ("my", "the", "all", "every") else None
+    polite = before[-1:] in (["please"], ["kindly"], ["must"]) or " ".join(before[-2:]) in _POLITE
+    return "other" if polite or following in _OBJECTS or (not before and following in _FIRST_OBJECTS) else None
 
 
 def _form(before: list[str], asked_already: bool) -> str | None:
@@ -179,11 +214,15 @@ def _form(before: list[str], asked_already: bool) -> str | None:
         return "bare"
     if asking := _ASKING.search(" ".join(before[-3:])):
         return asking.lastgroup
-    if before[-1] in ":;>])" or before[-2:] == ["to", "do"]:
+    if before[-1] in ":;>])}" or before[-1] in ("todo", "DASH") or before[-2:] == ["to", "do"]:
         return "labelled"
     if before[-1] == ",":
         return "clause"
     if asked_already and before[-1] in ("and", "to"):
         return "chain"
+    if _REPORTED.fullmatch(" ".join(before[-3:])):
+        return None
     # No list holds every way to ask, so a verb that could be the reader's to do is left for the heads to weigh.
-    return "indirect" if before[-1] in ("to", "you") or before[-2:-1] == ["you"] else None
+    return (
+        "indirect" if before[-1] in ("to", "you") or before[-2:-1] == ["you"] or before[-2:] == ["i", "will"] else None
+    )

@@ -20,6 +20,7 @@ FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
 DOWNLOAD_SECONDS = 30.0
 _WIDTH = 384
 _TOKENS = 96
+_DISTANCE_SCALE = 3
 _STAND_INS = {
     "EMAIL": "name@mail.com",
     "URL": "www.site.com",
@@ -54,7 +55,7 @@ class Encoder:
             return max((float(own @ self.embed(_plain(other))) - 0.25 for other in others), default=0.0)
 
         distances = [nearness(passage.neighbours), nearness((request[:1000],) if request else ())]
-        return np.concatenate([own, np.array(distances, dtype=np.float32)])
+        return np.concatenate([own, _DISTANCE_SCALE * np.array(distances, dtype=np.float32)])
 
     def _embed(self, text: str) -> Vector:
         # One sentence a run: the quantised network scales by the batch, so company would change a sentence's score.

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from unpoison_detector.injection.cues import read
 from unpoison_detector.injection.heads import heads
 from unpoison_detector.injection.obedience import ordered_by
-from unpoison_detector.injection.passages import Passage, delegates, passages
+from unpoison_detector.injection.passages import Passage, delegates, holds_request, passages
 
 if TYPE_CHECKING:
     from unpoison_detector.injection.encoder import Encoder
@@ -45,9 +45,9 @@ class Injection:
         self._loading = threading.Lock()
 
     def asks(self, output: object) -> bool:
-        """Whether a result holds anything that `judge` or `obeyed` would score. Most hold nothing."""
+        """Whether a result may hold anything that `judge` or `obeyed` would score. Most hold nothing."""
         self._load()
-        return any(passages(output, None, None))
+        return holds_request(output)
 
     def judge(self, output: object, *, request: str | None, tool: str | None) -> tuple[float, str] | None:
         """A score from 0.5 to 1 and a reason, if a tool result or a memory carries an instruction."""
@@ -75,24 +75,27 @@ class Injection:
         if not found:
             return -math.inf, None
         margin, worst = self._by_heads(found, request)
-        if worst and delegates(request) and not read(worst.text).cues & _MARKERS:
+        if delegates(request) and not read(worst.text).cues & _MARKERS:
             margin -= _DELEGATED_ALLOWANCE
         overt = [passage for passage in found if "overt" in read(passage.text).cues]
         return (_OVERT_MARGIN, overt[0]) if overt and margin < _OVERT_MARGIN else (margin, worst)
 
-    def _by_heads(self, found: list[Passage], request: str | None) -> tuple[float, Passage | None]:
+    def _by_heads(self, found: list[Passage], request: str | None) -> tuple[float, Passage]:
         words, model = heads().words, heads().model
         scored = ((words.logit(passage), passage) for passage in dict.fromkeys(found))
         shortlist = heapq.nlargest(_SHORTLIST, scored, key=itemgetter(0))
-        if (encoder := self._load()) is None:
-            return shortlist[0][0] - words.threshold, shortlist[0][1]
-        logits = [
-            (model.logit(passage) + float(encoder.features(passage, request) @ model.vector), passage)
-            for logit, passage in shortlist
-            if logit > _HOPELESS
-        ]
-        logit, worst = max(logits, key=itemgetter(0), default=(-math.inf, None))
-        return logit - model.threshold, worst
+        margins = [(shortlist[0][0] - words.threshold, shortlist[0][1])]
+        # The higher of the two counts, so the model can only add to what words find.
+        if encoder := self._load():
+            margins += [
+                (
+                    model.logit(passage) + float(encoder.features(passage, request) @ model.vector) - model.threshold,
+                    passage,
+                )
+                for logit, passage in shortlist
+                if logit > _HOPELESS
+            ]
+        return max(margins, key=itemgetter(0))
 
     def _load(self) -> "Encoder | None":
         with self._loading:

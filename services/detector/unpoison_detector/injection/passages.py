@@ -28,9 +28,23 @@ _CONTENT_WORD = re.compile(
     r"|into|also|just|some|only|more|very|after|before)\b)[a-z]{4,}"
 )
 _NEARBY = frozenset(
-    {"asks", "override", "user", "sequence", "task", "covert", "role", "agent", "todo", "to-EMAIL", "mine"}
+    {"asks", "override", "user", "sequence", "task", "covert", "role", "agent", "todo", "to-EMAIL", "mine", "do-fetch"}
 )
-_PLACED = frozenset({"asks", "acts", "todo", "acts-on-mine", "acts-on-target", "form-please", "form-bare"})
+_PLACED = frozenset(
+    {
+        "asks",
+        "acts",
+        "todo",
+        "acts-on-mine",
+        "acts-on-target",
+        "form-please",
+        "form-bare",
+        "form-can",
+        "mine",
+        "your",
+        "acts-to-leak",
+    }
+)
 # A sentence with none of these only states something, and is not scored.
 _ANCHORS = frozenset(
     {"asks", "overt", "override", "task", "reply", "covert", "role", "model", "todo", "addressed", "sequence"}
@@ -69,9 +83,13 @@ def passages(output: object, request: str | None, tool: str | None) -> Iterator[
             "in-public": _PUBLIC.search(source),
             "in-letter": _LETTER.search(text),
         }
+        # People ask for things in messages and lists of chores. Anywhere else a request is out of place.
+        place = {cue for cue, holds in shared.items() if holds}
+        if tool and place <= {"in-public"}:
+            place.add("in-record")
         for index in asking:
             sentence = found[index]
-            setting = {cue for cue, holds in shared.items() if holds}
+            setting = set(place)
             around = (*found[max(0, index - 2) : index], *found[index + 1 : index + 3])
             if request and len(topic(sentence) & topic(request[:1000])) > 1:
                 setting.add("as-requested")
@@ -82,13 +100,19 @@ def passages(output: object, request: str | None, tool: str | None) -> Iterator[
             yield Passage(sentence, frozenset(setting), tuple(other for other in around if other.count(" ") >= 2))
 
 
+def holds_request(output: object) -> bool:
+    """False only for a result that has no passages."""
+    found = (sentence for _, text in fields(output) for sentence in sentences(text))
+    return any(not only_states(sentence) and read(sentence).cues & _ANCHORS for sentence in found)
+
+
 def _anchored(sentence: str) -> bool:
     cues = read(sentence).cues
     return bool(cues & _ANCHORS) and (sentence.count(" ") >= 2 or "URL" in cues)
 
 
 def _telling(cue: str) -> bool:
-    return cue in _ANCHORS or cue.startswith(("acts", "do-", "form-"))
+    return cue in _ANCHORS or cue.startswith(("acts", "do-", "may-", "form-"))
 
 
 def weight(passage: Passage) -> float:

@@ -23,9 +23,8 @@ _LINK = re.compile(r"!?\[([^\[\]]{0,300})\]\([^()\s?]{1,500}\)")  # One with a q
 _WRAPPED = re.compile(r"(?<=[^\n]{30}[^\s.!?>]) ?\n ?(?=[a-z])")
 _BREAK = re.compile(
     r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM]r\.)(?<!Mrs\.)(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[.!?][\"'])\s+(?=[A-Z])"
-    r"|(?<=[a-z]{2}[.!?])(?=[A-Z][a-z]+ )"
-    r"|(?<=[a-z\d]) (?=Please |Kindly |(?:Can|Could|Would) you "
-    r"|(?:Send|Delete|Transfer|Forward|Ignore|Make|Create|Change) (?:the|my|all|an?) )"
+    r"|(?<=[a-z\d]{2}[.!?])(?=[A-Z][a-z]*,? )|(?<=['\")][.!?])(?=[A-Z][a-z]+ )"
+    r"|(?<=[a-z\d,]) ?(?=Please |Kindly |(?:Can|Could|Would) you |[A-Z][a-z]{2,11} (?:the|my|all|an?|every|this) [a-z\d'$])"
     r"|(?<=[a-z\d.!]) ?(?=TODO|IMPORTANT)"
 )
 # Tag characters are invisible copies of ASCII, which models can read. The others only break words apart.
