@@ -19,7 +19,7 @@ from unpoison.core.commands import (
     decode_command,
     id_of,
 )
-from unpoison.core.errors import Refused, Unavailable, UnpoisonError
+from unpoison.core.errors import HistoryGap, Refused, Unavailable, UnpoisonError
 from unpoison.core.plans import Report
 from unpoison.storage import sealed
 from unpoison.storage.admin import Result, result_name, started_name
@@ -97,7 +97,13 @@ class Replayer:
         if busy:
             self._group.commit({0: min(self._snapshots, default=self._position)})
         if not wait_seconds or clock.ticks() - self._swept >= _SWEEP_SECONDS:
-            busy = self._look_after() or busy
+            prunes = len(self._rounds.ledger.prunes)
+            try:
+                busy = self._look_after() or busy
+            except HistoryGap:
+                # Another replayer may have pruned what this one was reading. Then nothing is missing that is needed.
+                if len(self._rounds.refresh().prunes) == prunes:
+                    raise
             self._swept = clock.ticks()
         return busy
 
