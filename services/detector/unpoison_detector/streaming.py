@@ -6,6 +6,7 @@ Faust's loop has a thread of its own, so that a slow check or a server that is d
 import asyncio
 import queue
 import threading
+import time
 from contextlib import suppress
 
 from faust import EventT
@@ -86,6 +87,8 @@ class StreamingDetector:
         if not self._events:
             with suppress(queue.Empty):
                 self._events.append(feed.events.get(timeout=wait_seconds))
+                if feed.events.qsize() < BATCH_RECORDS:
+                    time.sleep(wait_seconds)  # Each batch costs requests to the servers, so let this one fill.
                 while len(self._events) < BATCH_RECORDS:
                     self._events.append(feed.events.get_nowait())
         events = self._events
