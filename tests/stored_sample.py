@@ -9,22 +9,42 @@ import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import TypedDict
 
 import msgspec
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_store
+from langgraph.graph import START, StateGraph
+from langgraph.store.memory import InMemoryStore
 
 import unpoison
+from unpoison.langgraph import attach
 from unpoison.sdk import operating
 from unpoison.storage import admin, approvals
 from unpoison.storage.clock import Clock
+from unpoison.storage.findings import read_cases
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.progress import quiet
 from worlds import action, eventually
 
 WINDOW = 1000
+THREAD = {"configurable": {"thread_id": "sample"}}
 
 
 def outline(attempt):
     return {"topic": attempt.goal}
+
+
+class Topic(TypedDict):
+    topic: str
+
+
+def graph(swarm):
+    def remember(state):
+        get_store().put(("notes",), "first", {"topic": state["topic"]})
+
+    builder = StateGraph(Topic).add_node(remember).add_edge(START, "remember")
+    return attach(builder.compile(checkpointer=InMemorySaver(), store=InMemoryStore()), swarm)
 
 
 def fill(swarm, skip):
@@ -67,8 +87,13 @@ def main(target):
     now, skipped = Clock.now, [-20.0 * WINDOW * 100]
     Clock.now = lambda clock: now(clock) + sum(skipped)
     with tempfile.TemporaryDirectory() as folder:
+        config = Path(folder) / "config.toml"
+        config.write_text('[policy.outlier]\naction = "quarantine"\n')
+        os.environ["UNPOISON_CONFIG"] = str(config)
         with unpoison.connect(dir=folder) as swarm:
             fill(swarm, skipped.append)
+            graph(swarm).invoke({"topic": "tides"}, THREAD)
+            read_cases(swarm._store)  # Waits for the detector, whose checkpoint is then stored.
         for lock in Path(folder).glob("*.lock"):
             lock.unlink()
         shutil.make_archive(target.removesuffix(".zip"), "zip", folder)

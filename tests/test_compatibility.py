@@ -8,7 +8,7 @@ import pytest
 import typer.main
 
 import unpoison
-from stored_sample import outline
+from stored_sample import graph, outline
 from unpoison import langgraph
 from unpoison.cli.app import build_app
 from unpoison.runtime.settings import Settings
@@ -80,6 +80,7 @@ def test_a_stored_folder_opens_whole(sample, view, tmp_path):
         with swarm.thread("clerk").step():
             assert swarm.effect(key=lambda: "email", name="email")(lambda: pytest.fail("sent twice"))() == b"sent"
         assert swarm.workflow("essay", [outline], goal="not asked again").state == {"topic": "tides"}
+        assert graph(swarm).store.get(("notes",), "first").value == {"topic": "tides"}
         assert len(swarm.undo("standing").changes) == 1100
         report = swarm.recover(["price"], strategy="replay")
         assert report.removed == ["price", "quote"]
