@@ -2,7 +2,8 @@
 
 from markdown_it import MarkdownIt
 
-from unpoison.runtime.drill import RESULTS, Drill
+from unpoison.core.own import DRILL
+from unpoison.runtime.drill import Drill
 from unpoison.storage.history import snapshots
 from unpoison.storage.progress import quiet
 from worlds import action
@@ -18,17 +19,17 @@ def test_the_drill_passes_and_fails_on_a_corrupt_snapshot(make_world):
     swarm.publish([action("a", "real", ("set", "k", 1))])
     passed = world.cli("drill", "--json").json
     assert (passed["ok"], len(passed["checks"])) == (True, 7)
-    assert swarm.peek("last", partition=RESULTS)["ok"] is True
-    assert (swarm.state(), swarm.state(f"{RESULTS}/0")) == ({"real": {"k": 1}}, {})
+    assert swarm.peek("last", partition=DRILL)["ok"] is True
+    assert (swarm.state(), swarm.state(f"{DRILL}/0")) == ({"real": {"k": 1}}, {})
     assert all(past.undone for past in swarm.history())
 
-    newest = snapshots.listed(objects, world.store.layout.shard_of(f"{RESULTS}/0"))[-1]
+    newest = snapshots.listed(objects, world.store.layout.shard_of(f"{DRILL}/0"))[-1]
     name = f"chunks/{snapshots.manifest(objects, newest).layers[-1].chunks[0].digest}"
     data = objects.get(name)
     objects.delete(name)
     objects.put_once(name, data[:-1] + bytes([data[-1] ^ 1]))
     assert f"FAILED  restore the snapshots: the object {name} is damaged" in world.cli("drill", code=1).stdout
-    assert swarm.peek("last", partition=RESULTS)["ok"] is False
+    assert swarm.peek("last", partition=DRILL)["ok"] is False
     assert Drill(swarm).run(quiet).ok  # The snapshot that the failed drill asked for no longer builds on the damage.
 
 
@@ -37,7 +38,7 @@ def test_the_drill_fails_when_the_replayer_is_stopped(make_world):
     result = Drill(world.swarm).run(quiet)
     assert (result.ok, failures(result)) == (False, ["plant poison"])
     assert "no replayer" in result.checks[-1].detail
-    assert world.swarm.peek("last", partition=RESULTS)["ok"] is False
+    assert world.swarm.peek("last", partition=DRILL)["ok"] is False
 
 
 def test_a_report_tells_the_story_and_keeps_agents_text_as_text(embedded):

@@ -8,6 +8,8 @@ import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from unpoison.core.text import safe as safe
+
 if TYPE_CHECKING:
     from rich.console import Console
 
@@ -16,13 +18,6 @@ Part = str | tuple[str, str]
 Line = list[Part]
 
 _BEYOND_ASCII = re.compile("[^ -~]+")
-
-
-def safe(text: str) -> str:
-    """Text with escapes in place of control, direction and invisible characters."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 @functools.cache

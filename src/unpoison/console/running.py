@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import secrets
-import signal
 import threading
 from collections.abc import Callable
 from contextlib import closing
@@ -18,15 +17,9 @@ from unpoison.runtime.connection import open_swarm
 from unpoison.runtime.logs import start_logging
 from unpoison.runtime.services import outlasting
 from unpoison.runtime.settings import Settings
-
-_STOP_SECONDS = 10
+from unpoison.runtime.stopping import stop_on_signals
 
 logger = logging.getLogger(__name__)
-
-
-def _give_up() -> None:
-    logger.warning("still busy after %d s. `unpoison history` shows whether a sent command took effect.", _STOP_SECONDS)
-    os._exit(0)
 
 
 def run(settings: Settings, host: str, port: int, wording: Wording, announce: Callable[[str], None]) -> None:
@@ -39,16 +32,9 @@ def run(settings: Settings, host: str, port: int, wording: Wording, announce: Ca
     except (OSError, TypeError) as error:
         raise UnpoisonError(f"cannot listen on {host!r}, port {port}: {error}. Try another --host or --port.") from None
     start_logging("console", settings.log_format)
-    stop, watchdog = threading.Event(), threading.Timer(_STOP_SECONDS, _give_up)
-    watchdog.daemon = True
-
-    def stopping(*_: object) -> None:
-        if not stop.is_set():
-            stop.set()
-            watchdog.start()
-
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stopping)
+    stop = stop_on_signals(
+        logger, "still busy after %d s. `unpoison history` shows whether a sent command took effect."
+    )
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="unpoison-console", daemon=True).start()
         try:

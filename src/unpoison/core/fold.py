@@ -14,7 +14,7 @@ ABSENT: Any = UNSET
 State = dict[Slot, Any]
 
 # Python refuses to print an integer of more than 4,300 digits, so a larger sum could not be stored.
-_MAX_INTEGER_BITS = 14_000
+MAX_INTEGER_BITS = 14_000
 _NUMBERS = (int, float)
 _KINDS = {str: "a string", bool: "a boolean", list: "a list", dict: "an object", type(None): "null"}
 _encode = msgspec.json.encode
@@ -62,7 +62,7 @@ def _add(current: Any, amount: Any) -> int | float | str:
         total: int | float = current + amount
     except OverflowError:
         return "has no finite result"
-    fits = total.bit_length() <= _MAX_INTEGER_BITS if isinstance(total, int) else math.isfinite(total)
+    fits = total.bit_length() <= MAX_INTEGER_BITS if isinstance(total, int) else math.isfinite(total)
     return total if fits else "has no finite result"
 
 

@@ -6,6 +6,7 @@ OWN = "$unpoison/"
 APPROVALS = OWN + "approvals"
 UNATTRIBUTED = (OWN + "langgraph", "unattributed")
 """The count of writes to a graph's Store that no step answers for."""
+DRILL = OWN + "drill"
 EFFECTS = OWN + "effects/"
 EFFECT_PARTITIONS = tuple(f"{EFFECTS}{number}" for number in range(64))
 """The effect ledger. It takes only appends, and no recovery holds them out."""

@@ -14,9 +14,9 @@ import msgspec
 
 from unpoison.core.action import MAX_DEPTH
 from unpoison.core.errors import Refused
+from unpoison.core.fold import MAX_INTEGER_BITS
 
 TAG = "$unpoison:"
-_MAX_INTEGER_BITS = 14_000
 _READERS: dict[str, Callable[[str], Any]] = {
     "float": lambda text: {"nan": math.nan, "inf": math.inf, "-inf": -math.inf}[text],
     "bytes": lambda text: base64.b64decode(text, validate=True),
@@ -64,8 +64,8 @@ def _plain(value: Any, depth: int, in_model: bool) -> Any:
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, int):
-        if value.bit_length() > _MAX_INTEGER_BITS:
-            raise Unstorable(f"is an integer of more than {_MAX_INTEGER_BITS:,} bits")
+        if value.bit_length() > MAX_INTEGER_BITS:
+            raise Unstorable(f"is an integer of more than {MAX_INTEGER_BITS:,} bits")
         return int(value)
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else f"{TAG}float:{float(value)}"

@@ -8,15 +8,14 @@ from msgspec import Struct
 from unpoison.core.commands import TakeSnapshot
 from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import UnpoisonError
-from unpoison.core.own import OWN
+from unpoison.core.own import DRILL
 from unpoison.core.plans import Report, Strategy
 from unpoison.sdk import operating
 from unpoison.sdk.swarm import Swarm
 from unpoison.storage.history import snapshots
 from unpoison.storage.progress import Progress
 
-RESULTS = OWN + "drill"
-_RATES, *_READERS = _PARTITIONS = [f"{RESULTS}/{number}" for number in range(4)]
+_RATES, *_READERS = _PARTITIONS = [f"{DRILL}/{number}" for number in range(4)]
 
 
 class Check(Struct):
@@ -85,7 +84,7 @@ class Drill:
     def _plant(self) -> str:
         swarm, key = self._swarm, self._run
         pay: Callable[[], None] = swarm.effect(
-            key=lambda: f"{RESULTS}/{key}", undo=self._reversed.append, name=f"drill-{key}"
+            key=lambda: f"{DRILL}/{key}", undo=self._reversed.append, name=f"drill-{key}"
         )(lambda: None)
         for partition in _PARTITIONS:
             with swarm.thread("drill", partition=partition).step("prepare") as step:
@@ -135,7 +134,7 @@ class Drill:
 
     def _publish(self, result: DrillResult) -> None:
         last: dict[str, Any] = {"v": 1, "ok": result.ok, "time": self._store.clock.now(), "seconds": result.seconds}
-        with self._swarm.thread("drill", partition=RESULTS).step("result") as step:
+        with self._swarm.thread("drill", partition=DRILL).step("result") as step:
             step.set("last", last)
         for partition in _PARTITIONS:
             with self._swarm.thread("drill", partition=partition).step("tidy") as step:

@@ -7,6 +7,8 @@ import threading
 from datetime import UTC, datetime
 from typing import Literal
 
+from unpoison.core.text import safe
+
 logger = logging.getLogger(__name__)
 
 
@@ -18,7 +20,7 @@ class _Text(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         text = super().format(record)
-        return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+        return safe(text)
 
 
 class _Json(logging.Formatter):

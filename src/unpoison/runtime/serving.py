@@ -2,10 +2,7 @@
 
 import gc
 import logging
-import os
-import signal
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
@@ -14,22 +11,14 @@ from unpoison.runtime.health import Health
 from unpoison.runtime.logs import start_logging
 from unpoison.runtime.services import ServiceName, make_service, outlasting, run
 from unpoison.runtime.settings import Settings
+from unpoison.runtime.stopping import stop_on_signals
 from unpoison.runtime.stores import needing, open_store
 from unpoison.storage import status
 from unpoison.storage.store import Store
 
-_STOP_SECONDS = 10
 _CHORE_STOP_SECONDS = 1
 
 logger = logging.getLogger(__name__)
-
-
-def _exit_if_stuck(stop: threading.Event) -> None:
-    # Kafka's client can wait long for a broker that is gone. Ending here is a crash, which every service survives.
-    stop.wait()
-    time.sleep(_STOP_SECONDS)
-    logger.warning("still busy %d s after being told to stop; leaving the rest to the next owner", _STOP_SECONDS)
-    os._exit(0)
 
 
 @contextmanager
@@ -78,10 +67,7 @@ def _serve(name: ServiceName, settings: Settings) -> None:
 
     # Batches make many short-lived objects with no cycles. A full collection could also fall into a pause.
     gc.set_threshold(50_000, 20, 100)
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    threading.Thread(target=_exit_if_stuck, args=(stop,), name="unpoison-stop", daemon=True).start()
+    stop = stop_on_signals(logger, "still busy %d s after being told to stop; leaving the rest to the next owner")
     health = Health(stop, settings.stuck_seconds)
     with ExitStack() as running:
         registry = None

@@ -9,7 +9,7 @@ from msgspec import Struct
 from unpoison.core.effects import UNDO_TRIES, Run, runs
 from unpoison.core.findings import Finding
 from unpoison.core.ledger import Ledger
-from unpoison.core.own import EFFECT_PARTITIONS, OWN
+from unpoison.core.own import DRILL, EFFECT_PARTITIONS
 from unpoison.core.policy import State, state_of
 from unpoison.core.routing import Cut
 from unpoison.storage import approvals, effects, findings, sealed
@@ -63,7 +63,7 @@ def behind(cut: Cut, ends: Cut) -> list[int]:
 def last_drill(store: Store) -> Drill | None:
     """None too if the key holds anything else: any agent can write it."""
     try:
-        return msgspec.json.decode(read_key(store, (OWN + "drill", "last"))[1] or b"null", type=Drill | None)
+        return msgspec.json.decode(read_key(store, (DRILL, "last"))[1] or b"null", type=Drill | None)
     except msgspec.ValidationError:
         return None
 
