@@ -67,8 +67,12 @@ class Incident:
                 return False
         holding.enter_context(frozen(self._rig.processes["replayer"].pid))
         time.sleep(_IN_FLIGHT_SECONDS)
-        committed = any(found.command == self.id for found in Rounds(self._rig.store).refresh().outcomes.values())
-        return self._objects.get(passed) is None and committed == (moment == "committed")
+        try:
+            committed = any(found.command == self.id for found in Rounds(self._rig.store).refresh().outcomes.values())
+            return self._objects.get(passed) is None and committed == (moment == "committed")
+        except Unavailable:
+            # Frozen in the middle of a put, the replayer keeps that object locked. The moment is missed.
+            return False
 
     def _shown(self):
         load = self._rig.load
