@@ -75,8 +75,9 @@ class Folding:
     def batch(self, records: Sequence[Parsed], position: int, horizon: int) -> Batch:
         """Copies below `horizon` are forgotten, whether or not they are deleted yet."""
         head, indexer = self._head, self._indexer
-        accepted, duplicates = self._judge(records, horizon)
-        writes = self._fold(accepted)
+        actions, duplicates = self._judge(records, horizon)
+        indexer.actions(actions)
+        writes = self._fold(actions)
         self._answer_duplicates(duplicates)
         for offset, verdict in self.verdicts.items():
             indexer.verdict(offset, verdict)
@@ -89,36 +90,36 @@ class Folding:
             index=indexer.lines,
         )
 
-    def _judge(self, records: Sequence[Parsed], horizon: int) -> tuple[list[tuple[int, Action]], dict[int, int]]:
+    def _judge(self, records: Sequence[Parsed], horizon: int) -> tuple[list[index.Indexed], dict[int, int]]:
         store, shard, round = self._store, self._shard, self._head.round
         ids = [action.id for _, _, action, _ in records if action]
         stored = store.view.fields({shard: ["i" + identity for identity in ids]}, store.at(shard, self._head.position))
         seen = {
-            identity: [copy for copy in index.copies(field) if horizon <= copy[1] < self._head.position]
+            identity: tuple(copy for copy in index.copies(field) if horizon <= copy[1] < self._head.position)
             for identity, field in zip(ids, stored[shard], strict=True)
             if field
         }
-        accepted: list[tuple[int, Action]] = []
+        indexed: list[index.Indexed] = []
         duplicates: dict[int, int] = {}
         for offset, record, action, verdict in records:
             if action is not None:
-                copies = seen.setdefault(action.id, [])
-                if copies and (first := dict(copies).get(action.partition)) is not None:
-                    duplicates[offset] = first
-                    continue
-                copies.append((action.partition, offset))
+                copies: tuple[index.Copy, ...] = ((action.partition, offset),)
+                if earlier := seen.get(action.id):
+                    if (first := dict(earlier).get(action.partition)) is not None:
+                        duplicates[offset] = first
+                        continue
+                    copies = earlier + copies
+                seen[action.id] = copies
                 if round and (taints := self._carriers.taints(action, round)):
                     verdict = self._carry(offset, action, taints, verdict)
-                if verdict is None:
-                    accepted.append((offset, action))
-                else:  # A refused action is kept for its links alone.
+                if verdict is not None:  # A refused action is kept for its links alone.
                     record = msgspec.json.encode(
                         msgspec.structs.replace(action, ops=(), input=None, output=None, blob=None)
                     )
-                self._indexer.action(offset, action, verdict is None, record, copies)
+                indexed.append((offset, action, verdict is None, record, copies))
             if verdict is not None:
                 self.verdicts[offset] = verdict
-        return accepted, duplicates
+        return indexed, duplicates
 
     def _carry(self, offset: int, action: Action, taints: dict[str, str], verdict: Verdict | None) -> Verdict:
         for recovery in taints:
@@ -127,8 +128,13 @@ class Folding:
         recovery, how = min(taints.items())
         return verdict or Verdict("refused", "tainted", f"{how}, which the recovery {recovery!r} took out")
 
-    def _fold(self, accepted: list[tuple[int, Action]]) -> fold.Writes:
-        ops = [(offset, (action.partition, op.key), op) for offset, action in accepted for op in action.ops]
+    def _fold(self, actions: list[index.Indexed]) -> fold.Writes:
+        ops = [
+            (offset, (action.partition, op.key), op)
+            for offset, action, accepted, _, _ in actions
+            if accepted
+            for op in action.ops
+        ]
         needed, remembered = fold.needs_value(ops), self._remembered
         stored = {slot: remembered[slot] for slot in needed if slot in remembered}
         if slots := [slot for slot in needed if slot not in stored]:

@@ -26,8 +26,8 @@ def forgetting(store: Store, shard: int, head: Head, horizon: int, compressor: z
     pages = range(first, min(first + _FORGET_PAGES, horizon // PAGE_RECORDS))
     start, end, cut = first * PAGE_RECORDS, pages.stop * PAGE_RECORDS, store.at(shard, head.position)
     lineage, indexer = ViewLineage(store), index.Indexer(compressor)
-    for entry in lineage.stream([(shard, offset) for offset in range(start, end)], cut, missing_ok=True):
-        indexer.action(entry.offset, entry.action, entry.accepted, b"", [])
+    entries = lineage.stream([(shard, offset) for offset in range(start, end)], cut, missing_ok=True)
+    indexer.actions((entry.offset, entry.action, entry.accepted, b"", ()) for entry in entries)
     for offset, verdict in lineage.verdicts(shard, start, end).items():
         indexer.verdict(offset, verdict)
     batch = Batch(

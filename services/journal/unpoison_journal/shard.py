@@ -1,7 +1,6 @@
 """One shard's journal: folds its records in order, and stands at each barrier until the round is decided."""
 
 import logging
-from collections import deque
 
 import zstandard
 from msgspec.structs import replace
@@ -31,7 +30,7 @@ logger = logging.getLogger(__name__)
 class ShardJournal:
     def __init__(self, store: Store, rounds: Rounds, shard: int, head: Head) -> None:
         self.head = head
-        self.pending: deque[Record] = deque()
+        self.pending: list[Record] = []
         self.fetched = head.position
         """The position up to which `pending` has all records."""
         self.duplicates: dict[int, Verdict] = {}
@@ -68,18 +67,19 @@ class ShardJournal:
     def step(self) -> None:
         """Fold one batch, up to the next barrier. After any error this object is spent, and must be made anew."""
         records: list[Parsed] = []
+        store, shard, pending, duplicates = self._store, self._shard, self.pending, self.duplicates
         barrier, size = None, 0
-        while self.pending and len(records) < BATCH_RECORDS and size < _BATCH_BYTES:
-            offset, record = self.pending[0]
-            known = self.duplicates.pop(offset, None) if self.duplicates else None
-            parsed = (offset, record, None, known) if known else parse(self._store, self._shard, offset, record)
+        for offset, record in pending[:BATCH_RECORDS]:
+            known = duplicates.pop(offset, None) if duplicates else None
+            parsed = (offset, record, None, known) if known else parse(store, shard, offset, record)
             if parsed[2] is None and (barrier := decode_barrier(record)):
                 if self._is_genuine(barrier):
                     break
                 barrier, parsed = None, (offset, record, None, _FORGED)
             records.append(parsed)
-            self.pending.popleft()
-            size += len(record)
+            if (size := size + len(record)) >= _BATCH_BYTES:
+                break
+        del pending[: len(records)]
         position = self.pending[0][0] if self.pending else self.fetched
         if position > self.head.position:
             folding = Folding(self._store, self._shard, self.head, self._carriers, self._compressor, self._remembered)
@@ -106,7 +106,7 @@ class ShardJournal:
             self._apply(batch, outcome)
         else:
             self._commit(batch)
-        self.pending.popleft()
+        del self.pending[0]
         self.standing = None
 
     def _is_named_by(self, outcome: Outcome) -> bool:

@@ -14,6 +14,7 @@ Cut = tuple[int, ...]
 _MASK = 0xFFFFFFFF
 _MIX = 0x5BD1E995
 _POSITION_DIGITS = 14
+_TOKEN_CHARACTERS = 256
 
 
 def murmur2(data: bytes) -> int:
@@ -37,6 +38,8 @@ class Layout:
         self.shards = shards
         self.shard_of = lru_cache(maxsize=1 << 17)(self._route)
         self._stems = [f"1.{log}.{shard}" for shard in range(shards)]
+        # Whoever reads a shard between two of its batches gets the same token.
+        self._shard_named = lru_cache(maxsize=1024)(self._parse)
 
     def _route(self, partition: str) -> int:
         return (murmur2(partition.encode()) & 0x7FFFFFFF) % self.shards
@@ -46,13 +49,12 @@ class Layout:
 
     def issued(self, token: str, partition: str) -> bool:
         """Whether `token` is well formed, and names this log and the shard of `partition`."""
+        return len(token) <= _TOKEN_CHARACTERS and self._shard_named(token) == self.shard_of(partition)
+
+    def _parse(self, token: str) -> int | None:
         stem, _, digits = token.rpartition(".")
-        return (
-            stem == self._stems[self.shard_of(partition)]
-            and len(digits) <= _POSITION_DIGITS
-            and digits.isascii()
-            and digits.isdigit()
-        )
+        is_position = len(digits) <= _POSITION_DIGITS and digits.isascii() and digits.isdigit()
+        return self._stems.index(stem) if is_position and stem in self._stems else None
 
     def changed(self, log: str, shards: int) -> UnpoisonError:
         """The error for a log that is no longer this one."""

@@ -12,7 +12,8 @@ numbers of 12 hex digits, so that one range holds one answer in log order:
 The fields are `i<id>` (where each copy is), `h<thread>` (its last action here) and `p<page>` (the records).
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from itertools import groupby
 
 import msgspec
@@ -25,12 +26,14 @@ from unpoison.core.verdicts import Verdict
 
 DIGITS = 12
 PAGE_RECORDS = 32
-_PLAIN = 2**64
+_PLAIN_BITS = 64
 
 Row = tuple[int, bool, bytes]
 """An offset, whether the action was accepted, and its record (if it was refused, only its id and links)."""
 Copy = tuple[str, int]
 """A partition and an offset."""
+Indexed = tuple[int, Action, bool, bytes, tuple[Copy, ...]]
+"""A row, with its action and all copies of its id so far."""
 
 _encode = msgspec.json.encode
 _pack = msgspec.msgpack.encode
@@ -44,6 +47,11 @@ def name(text: str) -> str:
 
 def slot(slot: Slot) -> str:
     return f"{len(slot[0])}:{slot[0]}{len(slot[1])}:{slot[1]}"
+
+
+@lru_cache(maxsize=1024)
+def _position(token: str) -> str:
+    return f"{position_of(token):012x}"
 
 
 def copies(field: bytes | None) -> list[Copy]:
@@ -68,36 +76,38 @@ class Indexer:
         self._rows: list[Row] = []
         self._compress = compressor.compress
 
-    def action(self, offset: int, action: Action, accepted: bool, record: bytes, copies: list[Copy]) -> None:
-        line, at, identity, partition = self.lines.append, f"{offset:012x}", action.id, action.partition
-        own = f"{len(partition)}:{partition}"
-        self._rows.append((offset, accepted, record))
-        self.fields["i" + identity] = _encode(copies).decode()
-        if action.thread is not None:
-            self.fields["h" + action.thread] = identity
-        line(f"p{own}{at}")
-        if action.follows is not None:
-            line(f"c{len(action.follows)}:{action.follows}{at}follows")
-        if action.part_of is not None:
-            line(f"c{name(action.part_of)}{at}part_of")
-        for parent in action.parents:
-            line(f"c{len(parent)}:{parent}{at}parent")
-        for read in action.reads:
-            source = name(read.partition) if read.partition else own
-            if read.key is None:
-                line(f"q{source}{position_of(read.at):012x}{at}{read.prefix}")
-            else:
-                line(f"r{source}{len(read.key)}:{read.key}{position_of(read.at):012x}{at}")
-        if accepted:
-            for op in action.ops:
-                # An action that both resets a key and builds on it gets both lines. Readers take each offset once.
-                kind, written = op.op, f"{own}{len(op.key)}:{op.key}{at}"
-                if kind == "set" or kind == "delete":
-                    line("s" + written)
+    def actions(self, actions: Iterable[Indexed]) -> None:
+        """A journal's hottest loop, which is why it spells names out and calls little."""
+        line, row, fields = self.lines.append, self._rows.append, self.fields
+        for offset, action, accepted, record, copies in actions:
+            at, partition = offset.to_bytes(DIGITS // 2).hex(), action.partition
+            own = f"{len(partition)}:{partition}"
+            row((offset, accepted, record))
+            fields["i" + action.id] = _encode(copies).decode()
+            if action.thread is not None:
+                fields["h" + action.thread] = action.id
+            line(f"p{own}{at}")
+            if (follows := action.follows) is not None:
+                line(f"c{len(follows)}:{follows}{at}follows")
+            if action.part_of is not None:
+                line(f"c{name(action.part_of)}{at}part_of")
+            for parent in action.parents:
+                line(f"c{len(parent)}:{parent}{at}parent")
+            for read in action.reads:
+                source, key = read.partition or partition, read.key
+                if key is None:
+                    line(f"q{name(source)}{_position(read.at)}{at}{read.prefix}")
                 else:
-                    line("w" + written)
-                    if kind != "incr" or type(op.value) is not int or not -_PLAIN < op.value < _PLAIN:
-                        line("n" + written)
+                    line(f"r{len(source)}:{source}{len(key)}:{key}{_position(read.at)}{at}")
+            for op in action.ops if accepted else ():
+                # An action that both resets a key and builds on it gets both lines. Readers take each offset once.
+                kind, key = op.op, op.key
+                if kind == "set" or kind == "delete":
+                    line(f"s{own}{len(key)}:{key}{at}")
+                else:
+                    line(f"w{own}{len(key)}:{key}{at}")
+                    if kind != "incr" or type(op.value) is not int or op.value.bit_length() > _PLAIN_BITS:
+                        line(f"n{own}{len(key)}:{key}{at}")
 
     def verdict(self, offset: int, verdict: Verdict) -> None:
         self.lines.append(f"x{offset:012x}{_encode(verdict).decode()}")
