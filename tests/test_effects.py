@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -315,3 +316,120 @@ def test_ensure_writes_only_the_difference(embedded):
     assert swarm.state("z") == desired | {"other": 1}
     assert swarm.plan(["p"]).removed == ["p"]
     assert len(swarm.plan(["old"]).removed) == 3
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        {"timeout": math.inf},
+        {"timeout": None},
+        {"timeout": 0},
+        {"approval": math.inf},
+        {"key": "refund"},
+        {"undo": "reverse"},
+    ],
+    ids=str,
+)
+def test_a_declaration_that_cannot_work_is_refused(embedded, wrong):
+    with pytest.raises(unpoison.Refused, match=next(iter(wrong))):
+        embedded.swarm.effect(**{"key": str} | wrong)(print)
+
+
+def test_a_generator_is_no_effect(embedded):
+    with pytest.raises(unpoison.Refused, match="generator"):
+        embedded.swarm.effect(key=str)(lambda: (yield))
+
+
+def test_two_functions_cannot_share_a_name_and_so_an_undo(embedded):
+    class Flights:
+        def book(self): ...
+
+    class Hotels:
+        def book(self): ...
+
+    effect = embedded.swarm.effect
+    for _ in range(2):
+        effect(key=str, undo=print)(Flights().book)
+    with pytest.raises(unpoison.Refused, match=r"Flights\.book.*name="):
+        effect(key=str, undo=print)(Hotels().book)
+    effect(key=str, undo=print, name="book_hotel")(Hotels().book)
+    effect(key=str, undo=print)(lambda: "flight")
+    with pytest.raises(unpoison.Refused, match="name="):
+        effect(key=str, undo=print)(lambda: "hotel")
+
+
+def test_the_idempotency_key_may_be_any_parameter(embedded):
+    @embedded.swarm.effect(key=lambda order, *notes, cents: order)
+    def pay(idempotency_key, order, *notes, cents=5):
+        return [idempotency_key, order, notes, cents]
+
+    with embedded.swarm.thread("a").step():
+        assert pay("o1", "late") == [embedded.swarm.effects()[0].idempotency_key, "o1", ["late"], 5]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "raised", "status"),
+    [
+        (TimeoutError, ValueError, "failed"),
+        (ConnectionRefusedError, type("GatewayTimeout", (Exception,), {}), "running"),
+    ],
+)
+def test_an_error_that_the_caller_is_handling_says_nothing_of_the_call(embedded, earlier, raised, status):
+    @embedded.swarm.effect(key=lambda: "k")
+    def fall_back():
+        raise raised
+
+    with pytest.raises(raised), embedded.swarm.thread("a").step():
+        try:
+            raise earlier
+        except earlier:
+            fall_back()
+    assert states(embedded.swarm) == [("k", status, None)]
+
+
+def test_a_coroutine_from_a_plain_function_is_not_taken_for_done(embedded):
+    pay = embedded.swarm.effect(key=lambda: "k")(lambda: asyncio.sleep(0))
+    with pytest.raises(unpoison.Refused, match="async def"), embedded.swarm.thread("a").step():
+        pay()
+    assert states(embedded.swarm) == [("k", "failed", None)]
+
+
+def test_a_task_that_is_cancelled_before_the_call_frees_the_key(embedded):
+    async def main():
+        loop, cancelled = asyncio.get_running_loop(), threading.Event()
+
+        def cancel_at_the_intent(action):
+            if action.get("effect", {}).get("status") == "intended":
+                loop.call_soon_threadsafe(lambda: (task.cancel(), cancelled.set()))
+                cancelled.wait(30)
+            return action
+
+        async with unpoison.connect_async(redact=cancel_at_the_intent) as swarm, swarm.thread("a").step():
+
+            @swarm.effect(key=lambda order: order)
+            async def pay(order):
+                pytest.fail("it was called")
+
+            with pytest.raises(asyncio.CancelledError):
+                await (task := asyncio.create_task(pay("k")))
+
+    asyncio.run(main())
+    assert states(embedded.swarm) == [("k", "failed", None)]
+
+
+def test_a_plain_connection_runs_an_async_undo_from_inside_a_loop(embedded):
+    """As in a notebook."""
+    swarm, undone = embedded.swarm, []
+
+    async def reverse(record):
+        undone.append(record.key)
+
+    async def main():
+        with swarm.thread("a").step() as step:
+            swarm.effect(key=lambda: "k", undo=reverse)(lambda: None)()
+        swarm._compensator._stop.set()
+        swarm._compensator._thread.join()  # Or its own thread might be the first to try.
+        swarm._compensator._stop.clear()
+        return swarm.recover([step.id]).effects
+
+    assert ([record.compensation for record in asyncio.run(main())], undone) == (["done"], ["k"])

@@ -5,7 +5,7 @@ import json
 import operator
 import sqlite3
 import uuid
-from contextlib import closing
+from contextlib import closing, nullcontext, suppress
 from typing import Annotated, TypedDict
 
 import pytest
@@ -30,6 +30,7 @@ from langgraph.types import Command, RetryPolicy, Send, interrupt
 import unpoison
 from unpoison.langgraph import attach, detach
 from unpoison.storage.history.lineage import ViewLineage
+from worlds import action
 
 T = {"configurable": {"thread_id": "t"}}
 OTHER = {"configurable": {"thread_id": "other"}}
@@ -483,3 +484,91 @@ def test_no_checkpoint_is_saved_before_its_actions(swarm, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(unpoison.Unavailable, match="the log is down"):
         attach(compiled, swarm).invoke({"notes": []}, T, durability="sync")
     assert compiled.get_state(T).values == {"notes": ["a"]}
+
+
+@pytest.mark.parametrize("inside", ["step", "saga", "workflow"])
+def test_steps_that_a_node_takes_go_with_its_context(swarm, inside):
+    undone = []
+    pay = swarm.effect(key=str, undo=lambda record: undone.append(record.key))(lambda order: None)
+
+    def serve(thread, order):
+        with thread.step(partition="books") as step:
+            step.set(order, pay(order))
+        return {"paid": order}
+
+    def clerk(state):
+        thread, order = swarm.thread("clerk"), state["notes"][-1]
+        if inside == "workflow":
+            swarm.workflow("w", [lambda attempt: serve(attempt.thread, order)])
+        else:
+            with thread.saga("serve") if inside == "saga" else nullcontext():
+                serve(thread, order)
+
+    poison = feed(swarm, "poison")
+    attach(chain(("look", look), ("clerk", clerk), store=InMemoryStore()), swarm).invoke({"notes": []})
+    assert swarm.plan([poison], reach="data").effects == []
+    swarm.recover([poison])
+    assert (swarm.state("books"), undone) == ({}, ["poison"])
+
+
+@pytest.mark.parametrize(("ending", "left"), [("step", []), ("error", []), ("saga", []), ("failed saga", ["done"])])
+def test_a_node_goes_with_what_its_steps_read(swarm, ending, left):
+    async def clerk(state):
+        thread = unpoison.AsyncSwarm(swarm).thread("clerk")
+        with suppress(KeyError):
+            async with thread.saga("look") if "saga" in ending else nullcontext(), thread.step() as step:
+                await step.get("k", partition="facts")
+                if ending in ("error", "failed saga"):
+                    raise KeyError
+        return {"notes": ["done"]}
+
+    graph = attach(chain(("clerk", clerk), checkpointer=InMemorySaver()), swarm)
+    swarm.publish([action("poison", "facts", ("set", "k", 666))])
+    asyncio.run(graph.ainvoke({"notes": []}, T))
+    swarm.recover(["poison"])
+    assert graph.get_state(T).values == {"notes": left}
+
+
+def test_a_change_in_place_and_a_state_with_cycles_are_recorded(swarm):
+    class Search(TypedDict):
+        found: dict
+        tree: dict
+
+    def grow(state):
+        state["found"]["pages"][0]["text"] = "poison"
+        root = {"children": []}
+        root["children"] += [{"parent": root}, {"parent": root}]
+        return {**state, "tree": root}
+
+    attach(chain(("grow", grow), state=Search), swarm).invoke({"found": {"pages": [{}], "query": "tides"}})
+    assert actions(swarm, name="grow")[0].output == {
+        "found": {"pages": [{"text": "poison"}]},
+        "tree": {"children": [{"parent": "..."}] * 2},
+    }
+
+
+def test_a_key_too_long_to_be_put_is_a_miss(swarm):
+    node = "look", lambda state: {"notes": [get_store().get(("cache",), "question " * 200)]}
+    assert attach(chain(node, store=InMemoryStore()), swarm).invoke({"notes": []}) == {"notes": [None]}
+
+
+def test_a_run_inside_a_saga_is_taken_back_with_it(swarm):
+    undone = []
+    book = swarm.effect(key=str, undo=lambda record: undone.append(record.key))(lambda flight: None)
+    nodes = says("plan"), ("book", lambda state: book("LH400") or get_store().put(("trips",), "ann", {}))
+    graph, thread = attach(chain(*nodes, checkpointer=InMemorySaver(), store=InMemoryStore()), swarm), swarm.thread("a")
+    with pytest.raises(LookupError), thread.saga("trip"), thread.step():
+        graph.invoke({"notes": []}, T)
+        raise LookupError
+    assert (undone, graph.store.search(()), graph.get_state(T).values) == (["LH400"], [], {})
+
+
+def test_looking_at_a_thread_is_a_recorded_read(swarm):
+    worker = attach(chain(says("poison"), checkpointer=InMemorySaver()), swarm)
+    boss = attach(chain(("watch", lambda state: worker.get_state(OTHER).values), checkpointer=InMemorySaver()), swarm)
+    worker.invoke({"notes": []}, OTHER)
+    assert boss.invoke({"notes": []}, T) == {"notes": ["poison"]}
+    with swarm.thread("plain").step() as step:
+        step.set("seen", [past.values for past in worker.get_state_history(OTHER)])
+    swarm.recover([actions(swarm, name="poison")[0].id])
+    assert (boss.get_state(T).values, swarm.state("plain")) == ({"notes": []}, {})

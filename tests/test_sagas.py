@@ -1,6 +1,8 @@
 import asyncio
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
@@ -238,7 +240,53 @@ def test_with_no_replayer_the_error_says_so_and_the_saga_is_taken_back_later(mak
 
 def test_misuse_is_refused(embedded):
     thread = embedded.swarm.thread("a")
-    with pytest.raises(unpoison.Refused, match="positive number"), thread.saga("s", lease=0):
+    with pytest.raises(unpoison.Refused, match="lease must be"), thread.saga("s", lease=0):
         pass
     with pytest.raises(unpoison.Refused, match="inside a step"), thread.step(), thread.saga("s"):
         pass
+
+
+def test_a_saga_is_taken_back_however_often_its_task_is_cancelled(embedded):
+    """As under anyio, which cancels again at every `await`."""
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        async with unpoison.connect_async() as swarm:
+            thread, written, release = swarm.thread("a"), asyncio.Event(), threading.Event()
+
+            async def work():
+                async with thread.saga("trip"):
+                    async with thread.step() as step:
+                        step.set("flight", 1)
+                    written.set()
+                    await asyncio.to_thread(release.wait, 30)
+
+            task = asyncio.create_task(work())
+            await written.wait()
+            while task.cancel():
+                await asyncio.sleep(0)
+            release.set()
+
+    asyncio.run(main())
+    eventually(lambda: embedded.swarm.state() == {}, 10)
+
+
+def test_an_undo_may_use_the_loops_own_threads(embedded):
+    """As every client does that looks up a host's name."""
+
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        async with unpoison.connect_async() as swarm:
+            cancelled, thread = [], swarm.thread("a")
+
+            @swarm.effect(key=str, undo=lambda record: asyncio.to_thread(cancelled.append, record.key), timeout=5)
+            async def book(flight): ...
+
+            with pytest.raises(LookupError) as failure:
+                async with thread.saga("trip"), thread.step():
+                    await book("LH400")
+                    raise LookupError
+            return cancelled, getattr(failure.value, "__notes__", [])
+
+    assert asyncio.run(main()) == (["LH400"], [])
+    assert [record.status for record in embedded.swarm.effects()] == ["compensated"]

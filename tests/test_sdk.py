@@ -232,3 +232,72 @@ def test_processes_share_an_embedded_folder(embedded):
     assert [worker.wait() for worker in workers] == [0, 0, 0]
     assert swarm.state() == {"shared": {"n": 450}}
     assert embedded.verify().ok
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda step: step.get("k" * 1025),
+        lambda step: step.scan("é" * 513),
+        lambda step: step.get("k", partition=""),
+        lambda step: step.get("k", partition="p" * 1025),
+        lambda step: step.uses("a" * 1025),
+    ],
+)
+def test_a_name_that_no_action_can_hold_is_refused_and_the_thread_goes_on(embedded, misuse):
+    thread = embedded.swarm.thread("a")
+    with pytest.raises(unpoison.Refused, match=r"1,024 bytes|empty"), thread.step() as step:
+        misuse(step)
+    write(thread, "k", 1)
+    assert embedded.swarm.state() == {"a": {"k": 1}}
+
+
+def test_the_input_is_taken_when_the_step_begins(embedded):
+    swarm, order, redone = embedded.swarm, {"items": ["lamp"]}, []
+    poison = write(swarm.thread("feed"), "k", 666)
+    with swarm.thread("a").step("pack", input=order) as step:
+        step.set(order["items"].pop(), step.get("k", partition="feed"))
+    swarm.on_redo("pack")(lambda step: redone.append(step.input))
+    swarm.redo(swarm.recover([poison]).recovery)
+    assert redone == [{"items": ["lamp"]}]
+    with pytest.raises(unpoison.Refused, match="input is a set"), swarm.thread("a").step(input={1}):
+        pytest.fail("the body ran, and may have called an effect")
+
+
+@pytest.mark.parametrize("reader", ["outer", "inner"])
+def test_nested_steps_of_a_thread_share_what_they_read(embedded, reader):
+    swarm, thread = embedded.swarm, embedded.swarm.thread("a")
+    poison = write(swarm.thread("feed"), "k", 666)
+    with thread.step(partition="outer") as outer, thread.step(partition="inner") as inner:
+        value = (outer if reader == "outer" else inner).get("k", partition="feed")
+        outer.set("copy", value)
+        inner.set("copy", value)
+        with swarm.thread("b").step() as other:
+            other.set("own", 1)
+    swarm.recover([poison], reach="data")
+    assert swarm.state() == {"b": {"own": 1}}
+
+
+def test_a_repeated_id_does_not_cut_the_thread_off_from_its_past(embedded):
+    swarm, thread = embedded.swarm, embedded.swarm.thread("worker")
+    for message in ("m1", "poison", "m1", "m2"):
+        with thread.step(id=message) as step:
+            step.incr(message)
+    swarm.recover(["poison"])
+    assert swarm.state("worker") == {"m1": 1}
+
+
+def test_steps_that_end_at_once_still_make_a_line(embedded):
+    async def main():
+        async with unpoison.connect_async() as swarm:
+            thread = swarm.thread("a")
+
+            async def work(name):
+                async with thread.step(id=name):
+                    pass
+
+            await asyncio.gather(*map(work, "abcdef"))
+            await work("last")
+
+    asyncio.run(main())
+    assert sorted(len(embedded.swarm.plan([name], explain=False).removed) for name in "abcdef") == [2, 3, 4, 5, 6, 7]

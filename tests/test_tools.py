@@ -137,3 +137,15 @@ def test_a_redone_step_calls_its_tools_again(embedded):
         quote(step)
     redone = swarm.redo(swarm.recover([poison.id]).recovery)
     assert (redone.unhandled, redone.waiting, swarm.state("planner")) == ([], [], {"quote": 2})
+
+
+def test_a_coroutine_from_a_plain_function_is_recorded_by_its_result(embedded):
+    async def fetch(sku):
+        return f"{sku} costs 5"
+
+    async def main():
+        async with unpoison.connect_async() as swarm, swarm.thread("a").step():
+            return await swarm.tool(lambda sku: fetch(sku), name="price")("lamp")
+
+    assert asyncio.run(main()) == "lamp costs 5"
+    assert len(embedded.swarm.plan(select={"text": "costs 5"}).removed) == 2

@@ -236,3 +236,18 @@ def test_misuse_is_refused(embedded):
         swarm.workflow("w", [], keep=0)
     with pytest.raises(unpoison.Refused, match="connect_async"):
         swarm.workflow("v", [later])
+
+
+def test_a_step_that_runs_a_workflow_rests_on_its_outcome(embedded):
+    swarm = embedded.swarm
+    swarm.publish([action("poison", "facts", ("set", "k", 666))])
+
+    def look(attempt):
+        with attempt.thread.step() as step:
+            return {"found": step.get("k", partition="facts")}
+
+    for agent in ("first", "resuming"):
+        with swarm.thread(agent).step() as step:
+            step.set("copy", swarm.workflow("w", [look]).state)
+    swarm.recover(["poison"], reach="data")
+    assert (swarm.state("first"), swarm.state("resuming")) == ({}, {})

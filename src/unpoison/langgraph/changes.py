@@ -11,18 +11,34 @@ from pydantic import BaseModel
 from unpoison.core.values import Unstorable, to_plain, whole_text
 
 _MAX_DEPTH = 40
+_COPY_DEPTH, _COPY_ITEMS = 4, 100
 _ROLES = {"human": "user", "ai": "assistant"}
 
 
 def fields(value: Any) -> dict[Any, Any] | None:
-    """A state's or an update's channels. Lists are copied, since a node may add to its input in place."""
+    """A state's or an update's channels."""
     if isinstance(value, BaseModel) and not isinstance(value, BaseMessage):
         value = dict(value)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if not isinstance(value, Mapping):
-        return None
-    return {name: item.copy() if type(item) in (list, dict) else item for name, item in value.items()}
+    return dict(value) if isinstance(value, Mapping) else None
+
+
+def snapshot(state: Any) -> dict[Any, Any] | None:
+    """The channels as a node is given them, since it may change its input in place."""
+    channels = fields(state)
+    return channels and {name: _copy(item, _COPY_DEPTH) for name, item in channels.items()}
+
+
+def _copy(value: Any, depth: int) -> Any:
+    """The items of a long list or dict are shared, or each step would cost as much as the whole state."""
+    if type(value) not in (list, dict):
+        return value
+    if depth == 1 or len(value) > _COPY_ITEMS:
+        return value.copy()
+    if type(value) is list:
+        return [_copy(item, depth - 1) for item in value]
+    return {name: _copy(item, depth - 1) for name, item in value.items()}
 
 
 def changes(returned: Any, before: Mapping[Any, Any] | None, untracked: Set[str]) -> Any:
@@ -110,20 +126,21 @@ def without_results(update: Any) -> Any:
     return update
 
 
-def plain(value: Any, depth: int = 0) -> Any:
-    """JSON for any value. What has no such form is shown by its `repr`."""
+def plain(value: Any, around: tuple[int, ...] = ()) -> Any:
+    """JSON for any value. What has no such form is shown by its `repr`. `around` has the ids of its containers."""
     if isinstance(value, str):
         return whole_text(str.__str__(value))
-    if depth > _MAX_DEPTH:
+    if len(around) > _MAX_DEPTH or id(value) in around:
         return "..."
     if isinstance(value, BaseMessage):
         calls = [{"name": call["name"], "args": call["args"]} for call in getattr(value, "tool_calls", ())]
         shown = {"role": _ROLES.get(value.type, value.type), "content": value.content}
-        return plain(shown | {"tool_calls": calls} if calls else shown, depth)
+        return plain(shown | {"tool_calls": calls} if calls else shown, around)
+    around = (*around, id(value))
     if isinstance(value, list | tuple | set | frozenset):
-        return [plain(item, depth + 1) for item in value]
-    if (named := value if isinstance(value, dict) else fields(value)) is not None:
-        return {whole_text(str(name)): plain(item, depth + 1) for name, item in named.items()}
+        return [plain(item, around) for item in value]
+    if (named := fields(value)) is not None:
+        return {whole_text(str(name)): plain(item, around) for name, item in named.items()}
     try:
         return to_plain(value, "")
     except Unstorable:

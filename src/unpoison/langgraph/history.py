@@ -3,7 +3,7 @@
 Each function is written once for both kinds of checkpointer: it yields the calls that it needs, and is sent their results.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeVar, cast
@@ -17,6 +17,7 @@ from unpoison.core.errors import Tainted
 from unpoison.langgraph.changes import unanswered
 from unpoison.langgraph.marks import Judge, Mark
 from unpoison.langgraph.run import RUN, Run
+from unpoison.sdk.step import find_step
 from unpoison.storage.store import Store
 
 T = TypeVar("T")
@@ -67,10 +68,16 @@ def _run_of(config: RunnableConfig | None) -> tuple[Run | None, str]:
     return run if run and run.thread == str(settings.get("thread_id")) else None, settings.get("checkpoint_ns", "")
 
 
+def _note_read(store: Store, found: Iterable[_Judged]) -> None:
+    """A step or a node that looks at a thread's state depends on it."""
+    if (step := find_step()) and step._store is store:
+        step.uses(*(action for one in found for mark in one.marks for action in mark.last))
+
+
 def get(store: Store, config: RunnableConfig, *, for_good: bool = False) -> Calls[CheckpointTuple | None]:
     """The checkpoint named, or the thread's last clean one. For a run, or `for_good`, going back is made to last."""
     (run, namespace), judge = _run_of(config), Judge(store)
-    run = run if run and run.wants(namespace) else None
+    looks, run = run is None, run if run and run.wants(namespace) else None
     named = config["configurable"].get("checkpoint_id")
     saved: CheckpointTuple | None = yield Ask("get_tuple", (config,))
     found: _Judged | None = (yield partial(_judged, judge, saved)) if saved else None
@@ -100,6 +107,8 @@ def get(store: Store, config: RunnableConfig, *, for_good: bool = False) -> Call
             # A subgraph with a memory has nothing of this turn to resume. As in LangGraph's time travel, it takes its input.
             config["configurable"].pop("__pregel_resuming", None)
         run.load(namespace, marks, found.open if found else ())
+    if looks and found:
+        _note_read(store, [found])
     return found.saved if found else None
 
 
@@ -132,6 +141,8 @@ def listed(store: Store, config: RunnableConfig | None, **query: Any) -> Calls[l
     run, namespace = _run_of(config)
     if run and found and limit == 1 and run.wants(namespace):  # How a subgraph finds its place in time travel.
         run.load(namespace, found[0].marks, found[0].open)
+    if run is None:
+        _note_read(store, found)
     return [one.saved for one in found]
 
 

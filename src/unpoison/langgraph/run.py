@@ -9,7 +9,7 @@ from langgraph.constants import START
 from langgraph.types import Command
 
 from unpoison.core.action import Action
-from unpoison.langgraph.changes import changes, fields, messages, plain, without_results
+from unpoison.langgraph.changes import changes, messages, plain, snapshot, without_results
 from unpoison.langgraph.marks import Mark
 from unpoison.langgraph.outbox import Outbox
 from unpoison.langgraph.tasks import Line, Task
@@ -26,6 +26,8 @@ class Run:
     ) -> None:
         self.swarm, self.caller = swarm, find_step()
         self.outside = CURRENT.get()
+        self._group = self.caller._action.part_of if self.caller and self.caller._store is swarm._store else None
+        """The saga or the redo that the calling step belongs to, and so this run."""
         self.thread = swarm._store.clock.secret()[:20] if thread is None else str(thread)
         self.is_answer = isinstance(given, Command) and given.resume is not None
         self.replays = not self.is_answer and (kind != "update" or given is not None)
@@ -108,7 +110,7 @@ class Run:
         thread, identity = self.swarm.thread(agent, partition=self._partition), self.swarm._store.clock.secret()[:20]
         thread.id, thread._last = self.thread, follows
         action = Action(v=1, id=identity, partition=self._partition, agent=agent, thread=self.thread, follows=follows)
-        action.kind, action.name = kind, name
+        action.kind, action.name, action.part_of = kind, name, self._group
         return Task(thread, action, self.outbox)
 
     def _follows(self, line: Line) -> str | None:
@@ -145,7 +147,7 @@ class Run:
                 if line.owner and line.step == line.first_step:
                     task.inherit(line.owner, but=line.handed)
                 task.owner = line.owner
-            task.line, task.namespace, task.state = line, namespace, fields(state)
+            task.line, task.namespace, task.state = line, namespace, snapshot(state)
             return task
 
     def start_tool(self, owner: Task, name: str, arguments: Any, call: str | None, *, alone: bool) -> Task:

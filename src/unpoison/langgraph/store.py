@@ -19,7 +19,7 @@ from langgraph.store.base import (
 from langgraph.store.base import Op as StoreOp
 from langgraph.store.memory import InMemoryStore
 
-from unpoison.core.action import Action, Op
+from unpoison.core.action import MAX_NAME_BYTES, Action, Op
 from unpoison.core.errors import Refused
 from unpoison.core.own import UNATTRIBUTED
 from unpoison.core.values import to_plain, whole_text
@@ -103,6 +103,8 @@ class ViewStore(BaseStore):
     def _read(self, op: GetOp | SearchOp | ListNamespacesOp, step: BaseStep | None, queries: _Vectors) -> Result:
         if isinstance(op, GetOp):
             name = whole_text(items.key_of(op.namespace, op.key))
+            if len(name.encode()) > MAX_NAME_BYTES:
+                return None  # No such item can be put, and no action could name it.
             token, data = read_key(self._store, (self.partition, name))
             if step:
                 step._record(self.partition, token, name, None)

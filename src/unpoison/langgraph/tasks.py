@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from unpoison.core.action import Action, Read
 from unpoison.langgraph.marks import Mark
 from unpoison.langgraph.outbox import Outbox
-from unpoison.sdk.step import BaseStep, Step, timestamp
+from unpoison.sdk.step import BaseStep, Node, timestamp
 from unpoison.sdk.thread import BaseThread
 from unpoison.storage import publishing
 
@@ -60,7 +60,7 @@ class Line:
         return self._marks[index - 1] if index else self.start
 
 
-class Task(Step):
+class Task(Node):
     def __init__(self, thread: BaseThread, action: Action, outbox: Outbox) -> None:
         super().__init__(thread, action)
         self.outbox = outbox
@@ -87,6 +87,21 @@ class Task(Step):
         self._check_open()
         self._publish_part(action, self._absolute_reads(), ())
 
+    def call_out(self) -> str:
+        own, identity = self._action, self._store.clock.secret()[:20]
+        self._publish_beside(
+            Action(
+                v=1,
+                id=identity,
+                partition=own.partition,
+                agent=own.agent,
+                thread=own.thread,
+                kind="call",
+                name=own.name,
+            )
+        )
+        return identity
+
     def write(self, action: Action) -> None:
         """A write to the Store. It names the write before it in place of that one's reads, or a loop would be quadratic."""
         reads = self._absolute_reads()
@@ -96,7 +111,9 @@ class Task(Step):
 
     def _publish_part(self, action: Action, reads: tuple[Read, ...], after: Iterable[str]) -> None:
         self.has_parts = True
-        action.part_of, action.parents, action.reads = self.id, (*self._parents.copy(), *after), reads
+        # If the process dies, this task is never published, so its own `part_of` cannot be left to it.
+        action.parents = (*self._parents.copy(), *after, *filter(None, [self._action.part_of]))
+        action.part_of, action.reads = self.id, reads
         action.follows, action.time = self._action.follows, timestamp(self._store)
         if action.partition == self._action.partition:
             self.outbox.add(action)

@@ -55,6 +55,8 @@ class AsyncThread(BaseThread):
         approval: bool | float = False,
     ) -> AsyncIterator[AsyncStep]:
         step = self._begin(AsyncStep, name, partition, kind, input, id)
+        if step._node:
+            await uninterrupted(self._join, step)
         with self._running(step):
             yield step
             if approval:

@@ -1,8 +1,16 @@
 """The settings that the SDK needs, free of where they come from."""
 
+import math
 from dataclasses import dataclass
 
+from unpoison.core.errors import Refused
 from unpoison.storage.planning.explaining import Costs
+
+
+def seconds_of(value: object, what: str) -> float:
+    if not isinstance(value, int | float) or not 0 < value < math.inf:
+        raise Refused(f"{what} must be a finite number of seconds above 0, not {value!r:.80}.")
+    return value
 
 
 @dataclass(frozen=True)
@@ -13,4 +21,6 @@ class Options:
 
     def approval(self, asked: bool | float) -> float:
         """How long to wait for a person; 0 if nobody need approve."""
-        return self.approval_seconds if asked is True else float(asked)
+        if asked is True:
+            return self.approval_seconds
+        return seconds_of(asked, "approval") if asked else 0

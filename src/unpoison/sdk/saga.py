@@ -1,7 +1,6 @@
 """A saga: steps that stand together, or are taken back together before the agent sees the error."""
 
 import logging
-import math
 import threading
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -14,7 +13,8 @@ from unpoison.core.action import Action
 from unpoison.core.errors import Refused, Tainted, Unavailable, UnpoisonError
 from unpoison.core.redoing import REDO_GROUP
 from unpoison.core.sagas import ASKED, SAGAS, Ending, Event, EventName
-from unpoison.sdk.step import CURRENT, name_of, timestamp
+from unpoison.sdk.options import seconds_of
+from unpoison.sdk.step import CURRENT, BaseStep, find_node, name_of, timestamp
 from unpoison.sdk.waiting import Pauses, uninterrupted, wait, wait_async
 from unpoison.storage import effects, publishing
 from unpoison.storage.reading import read_key
@@ -52,15 +52,14 @@ def ending_of(thread: "BaseThread", saga: str, check: Callable[[], None]) -> Gen
 
 class Saga:
     def __init__(self, thread: "BaseThread", name: str, lease_seconds: float) -> None:
-        if not isinstance(lease_seconds, int | float) or not 0 < lease_seconds < math.inf:
-            raise Refused(f"a lease is a positive number of seconds, and {lease_seconds!r:.80} is none.")
-        self._thread, self._store, self._lease = thread, thread._store, lease_seconds
+        self._thread, self._store, self._lease = thread, thread._store, seconds_of(lease_seconds, "lease")
         self._name, self._token = name_of(name, "saga's name"), thread._store.clock.secret()
         self.id = sagas.saga_id(self._token)
         self.steps: list[str] = []
         self._outer: Saga | None = thread._saga
         self.basis: tuple[str, ...] = self._outer.basis if self._outer else ()
         """Parents of every step."""
+        self._node = None if self._outer else find_node(self._store)
         self._before = thread._last, thread._resuming, dict(thread._carried_reads), dict(thread._carried_parents)
         self._stop = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="unpoison-saga", daemon=True)
@@ -77,6 +76,8 @@ class Saga:
                 raise Refused(f"the saga {self._name!r} was opened inside a step. Put the step inside the saga.")
             if (step._action.part_of or "").startswith(REDO_GROUP):
                 part_of = step._action.part_of
+        if self._node:
+            self.basis += (self._node.call_out(),)
         opening = self._action("open", self._lease)
         opening.name, opening.time = self._name, timestamp(self._store)
         opening.part_of = self._outer.id if self._outer else part_of
@@ -84,9 +85,10 @@ class Saga:
         thread._saga = self
         self._heart.start()
 
-    def enlist(self, action: Action) -> None:
-        action.part_of, action.parents = self.id, self.basis
-        self.steps.append(action.id)
+    def enlist(self, step: BaseStep) -> None:
+        step._action.part_of = self.id
+        step.uses(*self.basis)
+        self.steps.append(step.id)
 
     def _beat(self) -> None:
         while not self._stop.wait(min(self._lease / 3, threading.TIMEOUT_MAX)):
@@ -110,6 +112,10 @@ class Saga:
             raise error
         if self._outer:
             self._outer.steps += self.steps
+        elif node := self._node:
+            # What its last steps read before they failed is in no action yet.
+            node._parents.update(dict.fromkeys(self.steps) | self._thread._carried_parents)
+            node._reads.update(self._thread._carried_reads)
 
     def take_back(self, error: BaseException) -> Pauses:
         """Never hides `error`: whatever is left over becomes a note on it."""

@@ -1,5 +1,6 @@
 """A step: the reads and writes of one action, collected while an agent works."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import UNSET, structs
 
 from unpoison.core import fold
-from unpoison.core.action import Action, Op, OpName, Read
+from unpoison.core.action import MAX_NAME_BYTES, Action, Op, OpName, Read
 from unpoison.core.errors import Refused
 from unpoison.core.fold import ABSENT, State
 from unpoison.core.plans import Change
@@ -26,6 +27,19 @@ def name_of(value: object, what: str) -> str:
     if not isinstance(value, str):
         raise Refused(f"the {what} must be a string, and {value!r:.80} is a {type(value).__qualname__}.")
     return whole_text(value)
+
+
+def bounded(value: object, what: str) -> str:
+    """An id, a key or a partition. Once a step has noted one that is too long, no action of its thread would be valid."""
+    if len((name := name_of(value, what)).encode()) > MAX_NAME_BYTES:
+        raise Refused(f"the {what} {name[:40]!r}... is longer than {MAX_NAME_BYTES:,} bytes.")
+    return name
+
+
+def partition_of(value: object) -> str:
+    if not (name := bounded(value, "partition")):
+        raise Refused("the name of a partition cannot be empty.")
+    return name
 
 
 class BaseStep:
@@ -46,6 +60,12 @@ class BaseStep:
         self._parents = dict.fromkeys(action.parents)
         self._ops: list[Op] = []
         self._ended = False
+        self._may_repeat = False
+        """Its id was given, and so may have been published before."""
+        self._outer: BaseStep | None = None
+        """The step of the same thread inside which this one was begun."""
+        self._node: Node | None = None
+        """The framework's step inside which this one runs."""
 
     def set(self, key: str, value: Any) -> None:
         self._write("set", key, value)
@@ -66,7 +86,7 @@ class BaseStep:
     def uses(self, *actions: str) -> None:
         """Name actions whose content reached this step outside the shared state, such as in a message."""
         self._check_open()
-        self._parents.update(dict.fromkeys(name_of(action, "id of an action") for action in actions))
+        self._parents.update(dict.fromkeys(bounded(action, "id of an action") for action in actions))
 
     def _check_open(self) -> None:
         if self._ended:
@@ -74,14 +94,14 @@ class BaseStep:
 
     def _write(self, op: OpName, key: str, value: Any) -> None:
         self._check_open()
-        key = name_of(key, "key")
+        key = bounded(key, "key")
         self._ops.append(Op(op, key, value if value is UNSET else to_plain(value, f"the value of {key!r}")))
 
     def _slot(self, key: str, partition: str | None) -> Slot:
         self._check_open()
-        partition = self._action.partition if partition is None else name_of(partition, "partition")
+        partition = self._action.partition if partition is None else partition_of(partition)
         self._thread._bounds.check_partition(partition)
-        return partition, name_of(key, "key")
+        return partition, bounded(key, "key")
 
     def _own_ops(self, partition: str) -> list[Op]:
         return self._ops if partition == self._action.partition else []
@@ -143,7 +163,15 @@ class BaseStep:
         # If the step fails it is never published, so its own `part_of` cannot be left to it.
         action.part_of, action.parents = self.id, (*self._parents, *filter(None, [own.part_of]))
         action.reads, action.time = self._absolute_reads(), timestamp(self._store)
-        self._thread._heed(self.id, publishing.publish(self._store, self._thread._link(action)))
+        self._thread._heed(self.id, publishing.publish(self._store, self._thread._link(action, self)))
+
+    def _hand_over(self, owner: "BaseStep | None", *, published: bool) -> None:
+        """What this step took in has reached the one around it."""
+        if owner and published:
+            owner._parents[self.id] = None
+        elif owner:
+            owner._reads.update(dict.fromkeys(self._absolute_reads()))
+            owner._parents.update(self._parents)
 
     def _absolute_reads(self) -> tuple[Read, ...]:
         return tuple(
@@ -214,3 +242,17 @@ class Step(BaseStep):
     def ensure(self, desired: Mapping[str, Any], *, prefix: str | None = None) -> list[str]:
         """Write only the keys that differ from `desired`, and return them. Other keys under `prefix` are deleted."""
         return self._ensure(desired, prefix)
+
+
+class Node(Step, ABC):
+    """A step that a framework runs. The steps that the user takes inside it, on any thread, are tied to it."""
+
+    @abstractmethod
+    def call_out(self) -> str:
+        """Publish an action that stands for all that this step has taken in so far, and return its id."""
+
+
+def find_node(store: Store) -> Node | None:
+    step = find_step()
+    node = step if step is None or isinstance(step, Node) else step._node
+    return node if node and node._store is store and not node._ended else None

@@ -19,8 +19,8 @@ from unpoison.sdk import operating, tools
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.effects.calling import as_effect
 from unpoison.sdk.effects.compensating import Compensator
-from unpoison.sdk.effects.definition import Callback, Definition, for_users
-from unpoison.sdk.options import Options
+from unpoison.sdk.effects.definition import Callback, Definition, for_users, origin_of
+from unpoison.sdk.options import Options, seconds_of
 from unpoison.sdk.redo import Handlers, Redo, Redone
 from unpoison.sdk.step import name_of
 from unpoison.sdk.thread import Thread
@@ -82,14 +82,19 @@ class Swarm:
 
         `undo` reverses it after a recovery. `check` says whether a call happened that was not heard of for `timeout` seconds.
         """
+        for what, given in (("key", key), ("undo", undo), ("check", check)):
+            if not callable(given) and (given is not None or what == "key"):
+                raise Refused(f"an effect's `{what}` is a function, and {given!r:.80} is none.")
+        timeout = seconds_of(timeout, "timeout")
+        approval = self._options.approval(approval or (undo is None and self._options.approve_irreversible))
 
         def decorate(function: _Function) -> _Function:
-            asked = approval or (undo is None and self._options.approve_irreversible)
-            definition = Definition(
-                name or function.__name__, undo, check, timeout, self._options.approval(asked), self._loop
-            )
+            called = name_of(name or getattr(function, "__name__", type(function).__name__), "effect's name")
+            origin = None if name else origin_of(function)
+            definition = Definition(called, origin, undo, check, timeout, approval, self._loop)
+            effect = as_effect(function, definition, key)
             self._compensator.register(definition)
-            return cast(_Function, as_effect(function, definition, key))
+            return cast(_Function, effect)
 
         return decorate
 

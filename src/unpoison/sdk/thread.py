@@ -1,5 +1,6 @@
 """A thread: one agent's line of work, in which each step follows the last."""
 
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -7,13 +8,15 @@ from typing import Any, TypeVar
 
 from unpoison.core.action import Action, Read
 from unpoison.core.errors import Refused, Tainted
+from unpoison.core.routing import Place
+from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Verdict
 from unpoison.sdk.approving import approval
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.effects.compensating import Compensator
 from unpoison.sdk.options import Options
 from unpoison.sdk.saga import Saga, running
-from unpoison.sdk.step import CURRENT, BaseStep, Step, name_of
+from unpoison.sdk.step import CURRENT, BaseStep, Step, bounded, find_node, name_of, partition_of
 from unpoison.sdk.waiting import Pauses, wait
 from unpoison.storage import publishing
 from unpoison.storage.history.lineage import ViewLineage
@@ -47,6 +50,8 @@ class BaseThread:
         # What failed steps took in is still in the agent's context, so the next action answers for it.
         self._carried_reads: dict[Read, None] = {}
         self._carried_parents: dict[str, None] = {}
+        self._turn = threading.Lock()
+        """Steps and tools may end at the same time, but a thread's actions are a line."""
 
     def _begin(
         self, make: type[_Step], name: str | None, partition: str | None, kind: str | None, input: Any, id: str | None
@@ -55,18 +60,26 @@ class BaseThread:
             raise Tainted(self._tainted)
         action = Action(
             v=1,
-            id=self._store.clock.secret()[:20] if id is None else name_of(id, "id"),
-            partition=self._partition if partition is None else name_of(partition, "partition"),
+            id=self._store.clock.secret()[:20] if id is None else bounded(id, "id"),
+            partition=partition_of(self._partition if partition is None else partition),
             agent=self._agent,
             thread=self.id,
             kind=kind,
             name=name if name is None else name_of(name, "step's name"),
-            input=input,
+            input=from_plain(to_plain(input, "the step's input")),
         )
         self._bounds.check_partition(action.partition)
+        step, outer = make(self, action), CURRENT.get()
+        step._outer = outer if outer and outer._thread is self else None
+        step._node, step._may_repeat = find_node(self._store), id is not None
         if self._saga:
-            self._saga.enlist(action)
-        return make(self, action)
+            self._saga.enlist(step)
+        return step
+
+    def _join(self, step: BaseStep) -> None:
+        """Tie a step to the node around it. A saga does that for all its steps at once, and only if it stands."""
+        if step._node and not self._saga:
+            step.uses(step._node.call_out())
 
     @contextmanager
     def _running(self, step: BaseStep) -> Iterator[None]:
@@ -90,30 +103,57 @@ class BaseThread:
         step._ended = True
         self._carried_reads.update(dict.fromkeys(step._absolute_reads()))
         self._carried_parents.update(step._parents)
+        step._hand_over(None if self._saga else step._node, published=False)
 
-    def _link(self, action: Action) -> Action:
-        """Add all that the thread's context holds."""
+    def _link(self, action: Action, step: BaseStep) -> Action:
+        """Add all that the thread's context holds, to the step's action or to one beside it."""
         if self._resuming:
             self._last, self._resuming = _last_action(self._store, self.id), False
         action.follows = self._last
-        action.reads += tuple(self._carried_reads)
-        action.parents += tuple(parent for parent in self._carried_parents if parent not in action.parents)
+        reads, parents, outer = [*self._carried_reads], [*self._carried_parents], step._outer
+        while outer and not outer._ended:
+            reads += outer._absolute_reads()
+            parents += outer._parents
+            outer = outer._outer
+        action.reads += tuple(reads)
+        if parents:
+            action.parents = tuple(dict.fromkeys([*action.parents, *parents]))
         return action
 
     def _commit(self, step: BaseStep) -> None:
-        record = None
-        try:
-            record = publishing.record_of(self._store, self._link(step._finished()))
-            place = publishing.send(self._store, record)
-        except BaseException:
-            self._abandon(step)
-            if record:
-                # It may have arrived or not. Following it could break the chain, so it becomes a parent.
-                self._carried_parents[step.id] = None
-            raise
-        step._ended, self._last = True, step.id
-        self._carried_reads, self._carried_parents = {}, {}
-        self._heed(step.id, publishing.verdict_of(self._store, place, record))
+        with self._turn:
+            record, carried = None, (self._carried_reads.copy(), self._carried_parents.copy())
+            try:
+                record = publishing.record_of(self._store, self._link(step._finished(), step))
+                place = publishing.send(self._store, record)
+                verdict = publishing.verdict_of(self._store, place, record)
+                repeated = step._may_repeat and self._is_duplicate(place)
+            except BaseException:
+                self._abandon(step)
+                if record:
+                    # It may have arrived or not. Following it could break the chain, so it becomes a parent.
+                    self._carried_parents[step.id] = None
+                raise
+            if repeated:
+                # The first copy knows nothing of what this thread has taken in since.
+                self._abandon(step)
+                self._carried_parents.update({} if step.id == self._last else {step.id: None})
+            else:
+                step._ended, self._last = True, step.id
+                # Another step may have failed meanwhile.
+                for read in carried[0]:
+                    self._carried_reads.pop(read, None)
+                for parent in carried[1]:
+                    self._carried_parents.pop(parent, None)
+        for owner in (step._outer, None if self._saga else step._node):
+            step._hand_over(owner, published=True)
+        self._heed(step.id, verdict)
+
+    def _is_duplicate(self, place: Place) -> bool:
+        shard, offset = place
+        self._store.wait_for(shard, offset + 1)
+        verdict = ViewLineage(self._store).verdicts(shard, offset, offset + 1).get(offset)
+        return verdict is not None and verdict.status == "duplicate"
 
     def _heed(self, action: str, verdict: Verdict) -> None:
         if verdict.reason == "tainted":
@@ -140,7 +180,7 @@ def _last_action(store: Store, thread: str) -> str | None:
 
 
 class Thread(BaseThread):
-    """Use it from one place at a time: its steps are a line."""
+    """Its steps are a line, in the order in which they end."""
 
     def saga(self, name: str, *, lease: float = 30) -> AbstractContextManager[str]:
         """Steps that are taken back, effects included, if the block raises or its process is silent for `lease` seconds."""
@@ -162,6 +202,7 @@ class Thread(BaseThread):
         With `approval` (True, or seconds to wait), leaving first waits for a person to approve the step's diff.
         """
         step = self._begin(Step, name, partition, kind, input, id)
+        self._join(step)
         with self._running(step):
             yield step
             if approval:

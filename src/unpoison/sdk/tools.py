@@ -3,21 +3,16 @@
 import dataclasses
 import functools
 import inspect
-import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, overload
-from weakref import WeakKeyDictionary
 
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused
 from unpoison.core.values import Unstorable, to_plain
 from unpoison.sdk.step import current_step, name_of
-from unpoison.sdk.thread import BaseThread
 from unpoison.sdk.waiting import uninterrupted
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_TURNS: WeakKeyDictionary[BaseThread, threading.Lock] = WeakKeyDictionary()
-"""Tools may run in parallel, but a thread's actions are a line."""
 
 
 class _Call:
@@ -43,7 +38,7 @@ class _Call:
             input=self._input,  # Even when empty, it tells the detector that this result is its own call.
             output=_plain(output, repr),
         )
-        with _TURNS.setdefault(thread, threading.Lock()):
+        with thread._turn:
             try:
                 step._publish_beside(action)
             finally:
@@ -52,6 +47,15 @@ class _Call:
 
     def fail(self, error: Exception) -> None:
         self.record({"error": f"{type(error).__name__}: {error}"})
+
+    async def awaited(self, running: Awaitable[Any]) -> Any:
+        try:
+            output = await running
+        except Exception as error:
+            await uninterrupted(self.fail, error)
+            raise
+        await uninterrupted(self.record, output)
+        return output
 
 
 def _plain(value: Any, describe: Callable[[Any], str], depth: int = 0) -> Any:
@@ -90,17 +94,12 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
         except Exception as error:
             call.fail(error)
             raise
+        if inspect.iscoroutine(output):
+            return call.awaited(output)
         call.record(output)
         return output
 
     async def async_recorded(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(called, bind(*args, **kwargs))
-        try:
-            output = await function(*args, **kwargs)
-        except Exception as error:
-            await uninterrupted(call.fail, error)
-            raise
-        await uninterrupted(call.record, output)
-        return output
+        return await _Call(called, bind(*args, **kwargs)).awaited(function(*args, **kwargs))
 
     return functools.update_wrapper(async_recorded if inspect.iscoroutinefunction(function) else recorded, function)

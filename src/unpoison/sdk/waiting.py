@@ -2,14 +2,22 @@
 
 import asyncio
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
+from functools import partial
 from typing import ParamSpec, TypeVar
+from weakref import WeakKeyDictionary
 
 from unpoison.storage.clock import Clock
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Pauses = Generator[float, None, None]
+
+_WORKERS = 32
+_POOLS: WeakKeyDictionary[asyncio.AbstractEventLoop, ThreadPoolExecutor] = WeakKeyDictionary()
+"""Not the loop's own pool: a worker may wait for a user's `undo` or `check`, which needs that one to look up a host."""
 
 
 def wait(work: Pauses, clock: Clock) -> None:
@@ -31,10 +39,16 @@ async def wait_async(work: Pauses) -> None:
 
 
 async def uninterrupted(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Run in a worker thread. If the task is cancelled, the work still ends before the task does."""
-    running = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))
-    try:
-        return await asyncio.shield(running)
-    except asyncio.CancelledError:
-        await asyncio.gather(running, return_exceptions=True)
-        raise
+    """Run in a worker thread. However often the task is cancelled, the work still ends before the task does."""
+    loop, cancellation = asyncio.get_running_loop(), None
+    if loop not in _POOLS:
+        _POOLS[loop] = ThreadPoolExecutor(_WORKERS, "unpoison-worker")
+    running = loop.run_in_executor(_POOLS[loop], copy_context().run, partial(work, *args, **kwargs))
+    while not running.done():
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError as error:
+            cancellation = error
+    if cancellation:
+        raise cancellation from running.exception()
+    return running.result()

@@ -1,7 +1,9 @@
 """One call of an effect. The durable order is: the intent, then the call, then the outcome."""
 
+import asyncio
 import functools
 import inspect
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -28,6 +30,7 @@ class _Call:
         self._step: BaseStep = current_step(f"the effect {definition.name!r}")
         self._step._thread._bounds.check_effect(definition.name)
         self.store = self._step._store
+        self._handling = sys.exception()
 
     def prepare(self) -> Pauses:
         """Win the key, or get the result of the run that has it."""
@@ -86,7 +89,7 @@ class _Call:
         # If this process stalled, another may have settled the intent and taken the key.
         if run and run.ending is None:
             self.run = run
-            step.uses(identity)
+            step._parents[identity] = None
 
     def succeed(self, run: Run, output: Any) -> Any:
         try:
@@ -105,19 +108,21 @@ class _Call:
         effects.append(
             self.store,
             run,
-            "unsure" if _may_have_happened(error) else "failed",
+            "unsure" if _may_have_happened(error, self._handling) else "failed",
             error=f"{type(error).__name__}: {error}",
         )
 
 
-def _may_have_happened(error: BaseException) -> bool:
-    """A timeout, a broken connection or an interruption says nothing of what the other side did."""
+def _may_have_happened(error: BaseException, handling: BaseException | None) -> bool:
+    """A timeout, a broken connection or an interruption says nothing of what the other side did.
+
+    `handling` is the error that the caller was handling already. Python chains it, but it is no part of this call.
+    """
     chain = [error]
     for link in chain:
         inner = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
-        chain += [
-            found for found in (link.__cause__ or link.__context__, *inner) if found is not None and found not in chain
-        ]
+        wrapped = (link.__cause__ or link.__context__, *inner)
+        chain += [found for found in wrapped if found is not None and found is not handling and found not in chain]
     others = [link for link in chain if not isinstance(link, ConnectionRefusedError)]
     if not isinstance(error, Exception) or any(isinstance(link, TimeoutError | ConnectionError) for link in others):
         return True
@@ -128,40 +133,58 @@ def _may_have_happened(error: BaseException) -> bool:
 
 
 def as_effect(function: Callable[..., Any], definition: Definition, key: Callable[..., str]) -> Callable[..., Any]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise Refused(f"the effect {definition.name!r} is a generator, so calling it does nothing. Return a list.")
     whole = inspect.signature(function)
     signature = whole.replace(parameters=[found for found in whole.parameters.values() if found.name != _INJECTED])
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, Callable[[Run], Any]]:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
-        return _Call(
-            definition,
-            name_of(key(*bound.args, **bound.kwargs), "business key"),
-            to_plain(bound.arguments, "the arguments"),
-        )
 
-    def injected(run: Run) -> dict[str, str]:
-        return {_INJECTED: run.record(0).idempotency_key} if _INJECTED in whole.parameters else {}
+        def make(run: Run) -> Any:
+            if _INJECTED not in whole.parameters:
+                return function(*args, **kwargs)
+            full = whole.bind_partial()
+            full.arguments.update(bound.arguments | {_INJECTED: run.record(0).idempotency_key})
+            return function(*full.args, **full.kwargs)
+
+        business = name_of(key(*bound.args, **bound.kwargs), "business key")
+        return _Call(definition, business, to_plain(bound.arguments, "the arguments")), make
 
     def effect(*args: Any, **kwargs: Any) -> Any:
-        call = begin(args, kwargs)
+        call, make = begin(args, kwargs)
         wait(call.prepare(), call.store.clock)
         if (run := call.run) is None:
             return call.recorded
         try:
-            output = function(*args, **kwargs, **injected(run))
+            output = make(run)
         except BaseException as error:
             call.fail(run, error)
             raise
+        if inspect.iscoroutine(output):
+            # A later caller would get the recorded result, and could not await it.
+            output.close()
+            misuse = Refused(
+                f"the effect {definition.name!r} is a plain function that returned a coroutine, which was not run. "
+                "Declare it with `async def`, and await inside it."
+            )
+            call.fail(run, misuse)
+            raise misuse
         return call.succeed(run, output)
 
     async def async_effect(*args: Any, **kwargs: Any) -> Any:
-        call = begin(args, kwargs)
-        await wait_async(call.prepare())
+        call, make = begin(args, kwargs)
+        try:
+            await wait_async(call.prepare())
+        except asyncio.CancelledError:
+            if call.run:
+                await uninterrupted(effects.append, call.store, call.run, "failed", error="cancelled before the call")
+            raise
         if (run := call.run) is None:
             return call.recorded
         try:
-            output = await function(*args, **kwargs, **injected(run))
+            output = await make(run)
         except BaseException as error:
             await uninterrupted(call.fail, run, error)
             raise

@@ -6,7 +6,7 @@ import threading
 from msgspec import structs
 
 from unpoison.core.effects import Notice, Run
-from unpoison.core.errors import Unavailable, UnpoisonError
+from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.sdk.effects.definition import Definition
 from unpoison.storage import effects
 from unpoison.storage.store import Store
@@ -24,6 +24,12 @@ class Compensator:
         self._thread: threading.Thread | None = None
 
     def register(self, definition: Definition) -> None:
+        taken = self._definitions.get(definition.name)
+        if taken and taken.origin and definition.origin not in (None, taken.origin) and (taken.undo or definition.undo):
+            raise Refused(
+                f"{taken.origin} and {definition.origin} would both be the effect {definition.name!r}, and one's `undo` "
+                "would get the other's calls. Tell them apart with `name=`."
+            )
         self._definitions[definition.name] = definition
         if definition.undo and self._thread is None:
             self._thread = threading.Thread(target=self._watch, name="unpoison-compensator", daemon=True)

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,15 +21,32 @@ def for_users(record: EffectRecord) -> EffectRecord:
     return structs.replace(record, input=from_plain(record.input), output=from_plain(record.output))
 
 
+def origin_of(function: Callable[..., Any]) -> str:
+    """The same for a function that is declared again, and different for another that only has its name."""
+    if not hasattr(function, "__qualname__"):
+        return f"{type(function).__qualname__} at {id(function):#x}"
+    line = f" in line {function.__code__.co_firstlineno}" if function.__name__ == "<lambda>" else ""
+    return f"{function.__module__}.{function.__qualname__.rpartition('<locals>.')[2]}{line}"
+
+
+def _runs_here(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False
+
+
 @dataclass(frozen=True)
 class Definition:
     name: str
+    origin: str | None
+    """The function that the name was taken from. None if the user chose the name."""
     undo: Callback | None
     check: Callback | None
     timeout_seconds: float
     approval_seconds: float
     loop: asyncio.AbstractEventLoop | None
-    """Where coroutines run. Callbacks are called from worker threads."""
+    """Where coroutines run, if it is free to."""
 
     def call(self, callback: Callback, record: EffectRecord) -> Any:
         if not inspect.isawaitable(result := callback(for_users(record))):
@@ -37,9 +55,11 @@ class Definition:
         async def awaited() -> Any:
             return await result
 
-        if self.loop and self.loop.is_running():
+        if self.loop and self.loop.is_running() and not _runs_here(self.loop):
             return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result(self.timeout_seconds)
-        return asyncio.run(awaited())
+        # This thread may have a loop of its own, which is blocked by this very call.
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, awaited()).result()
 
     def settle(self, store: Store, run: Run) -> str | None:
         """Ask the user's check what became of an unknown run, and record it. Returns why that could not be done."""

@@ -54,7 +54,7 @@ class Choice:
 def choose(stage: Stage, tried: list[Tried], max_attempts: int | None) -> Choice | None:
     """What is untried goes first. What was only cut short, by a crash, then gets one more chance."""
     capped = max_attempts is not None and sum(not one.degraded for one in tried) >= max_attempts
-    strategies = [] if capped else [Choice(strategy) for strategy in stage.plain_strategies()]
+    strategies = [] if capped else [Choice(strategy) for strategy in stage._plain_strategies()]
     for choices in (strategies, [Choice(degraded=True)] if stage.degrade else []):
         for interruptions in (0, 1):
             for choice in choices:

@@ -13,7 +13,7 @@ from unpoison.core.errors import Escalated, Refused, Unavailable
 from unpoison.core.fold import same
 from unpoison.core.values import from_plain, to_plain
 from unpoison.sdk.saga import Saga, ending_of
-from unpoison.sdk.step import BaseStep, name_of
+from unpoison.sdk.step import BaseStep, find_step, name_of
 from unpoison.sdk.thread import BaseThread
 from unpoison.sdk.workflow.attempts import Choice, Tried, choose
 from unpoison.sdk.workflow.changes import applied
@@ -63,7 +63,7 @@ class Workflow:
             elif (choice := choose(stage, tried, self._max_attempts)) is None:
                 failures = self._failures(chain, tried)
                 raise Escalated(
-                    f"the workflow {self._name!r} has no attempt left at its stage {stage.title!r}, and stands after "
+                    f"the workflow {self._name!r} has no attempt left at its stage {stage._title!r}, and stands after "
                     f"{chain.done} of {len(self._stages)} stages. The last failure: {failures[-1].reason}",
                     self._outcome(chain, failures),
                 )
@@ -73,7 +73,9 @@ class Workflow:
         return self._outcome(chain, [])
 
     def _outcome(self, chain: Checkpoints, failures: list[Failure]) -> Outcome:
-        completed = [stage.title for stage in self._stages[: chain.done]]
+        if chain.saga and (caller := find_step()) and caller._store is self._store:
+            caller.uses(checkpoint_id(chain.saga))
+        completed = [stage._title for stage in self._stages[: chain.done]]
         return Outcome(from_plain(chain.state), completed, chain.degraded, failures)
 
     def _load(self) -> Work[Checkpoints]:
@@ -84,7 +86,7 @@ class Workflow:
             yield from self._outwait(chain.saga)
             chain = Checkpoints(self._store, self._partition)
         for stored in chain.kept:
-            if [stage.title for stage in self._stages[stored.number - 1 : stored.number]] != [stored.stage]:
+            if [stage._title for stage in self._stages[stored.number - 1 : stored.number]] != [stored.stage]:
                 raise Refused(
                     f"stage {stored.number} of the workflow {self._name!r} was {stored.stage!r}, and now is not. "
                     "Give it the same stages, or another name."
@@ -124,7 +126,7 @@ class Workflow:
         return [one for one in latest.values() if one.after == chain.saga and one.end != "void"]
 
     def _failures(self, chain: Checkpoints, tried: list[Tried]) -> list[Failure]:
-        title = self._stages[chain.done].title
+        title = self._stages[chain.done]._title
         return [
             Failure(title, from_plain(one.strategy), one.reason, from_plain(applied(chain.state, one.partial)))
             for one in tried
@@ -139,12 +141,12 @@ class Workflow:
     def _note(self, number: int, tried: Tried) -> None:
         """It has no links: `after` says whether it still counts."""
         op = Op("append", f"attempts/{number}", tried)
-        self._write(self._thread(), "attempt", self._stages[number - 1].title, None, [], [op])
+        self._write(self._thread(), "attempt", self._stages[number - 1]._title, None, [], [op])
 
     def _attempt(self, chain: Checkpoints, stage: Stage, choice: Choice, failures: list[Failure]) -> Work[bool]:
         """Returns whether `chain` has gained a checkpoint. If not, it must be loaded again."""
         thread, before = self._thread(), chain.state
-        saga = Saga(thread, f"{self._name}: {stage.title}", self._lease)
+        saga = Saga(thread, f"{self._name}: {stage._title}", self._lease)
         saga.basis = (checkpoint_id(chain.saga),) if chain.saga else ()
         attempt = Attempt(thread, self._goal, from_plain(before), from_plain(choice.strategy), failures)
         tried = Tried(v=1, saga=saga.id, after=chain.saga, strategy=choice.strategy, degraded=choice.degraded)
@@ -157,9 +159,9 @@ class Workflow:
                 self._note(number, replace(tried, end="void"))
                 raise self._elsewhere()
             state = yield from self._work(chain, stage, attempt, choice.degraded)
-            ops = chain.add(stage.title, saga.id, state, choice.degraded, self._keep)
+            ops = chain.add(stage._title, saga.id, state, choice.degraded, self._keep)
             ops.append(Op("delete", f"attempts/{number}"))
-            self._write(thread, "checkpoint", stage.title, checkpoint_id(saga.id), list(saga.steps), ops)
+            self._write(thread, "checkpoint", stage._title, checkpoint_id(saga.id), list(saga.steps), ops)
         except BaseException as error:
             if isinstance(error, GeneratorExit):
                 saga.abandon()
@@ -181,5 +183,5 @@ class Workflow:
             raise Invalid(f"the state must be a mapping or a model, and is a {type(attempt.state).__qualname__}")
         if not degraded and same(state, chain.state):
             raise Invalid("it made no progress: the state is that of the last checkpoint")
-        yield from stage.validate(state, self._goal, Earlier(chain, self._keep), degraded)
+        yield from stage._validate(state, self._goal, Earlier(chain, self._keep), degraded)
         return state

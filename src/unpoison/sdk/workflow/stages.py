@@ -1,6 +1,6 @@
 """What the user gives a workflow, and what it hands back."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
@@ -76,19 +76,19 @@ class Stage:
     def __post_init__(self) -> None:
         if not callable(self.run):
             raise Refused(f"a stage is a function or a `Stage` of one, and {self.run!r:.80} is neither.")
-        if isinstance(self.strategies, str) or not (strategies := self.plain_strategies()):
-            raise Refused(f"the stage {self.title!r} needs a list of at least one strategy.")
+        if isinstance(self.strategies, str | Iterator) or not (strategies := self._plain_strategies()):
+            raise Refused(f"the stage {self._title!r} needs a list of at least one strategy.")
         if any(same(one, other) for at, one in enumerate(strategies) for other in strategies[:at]):
-            raise Refused(f"the stage {self.title!r} lists a strategy twice, and a retry must differ.")
+            raise Refused(f"the stage {self._title!r} lists a strategy twice, and a retry must differ.")
 
     @property
-    def title(self) -> str:
+    def _title(self) -> str:
         return self.name or str(getattr(self.run, "__name__", "stage"))
 
-    def plain_strategies(self) -> list[Any]:
-        return [to_plain(strategy, f"a strategy of {self.title!r}") for strategy in self.strategies]
+    def _plain_strategies(self) -> list[Any]:
+        return [to_plain(strategy, f"a strategy of {self._title!r}") for strategy in self.strategies]
 
-    def validate(self, state: Any, goal: Any, earlier: Sequence[Any], degraded: bool) -> Generator[Call, Any, None]:
+    def _validate(self, state: Any, goal: Any, earlier: Sequence[Any], degraded: bool) -> Generator[Call, Any, None]:
         """Each validator gets a copy of the plain `state`."""
         if self.schema is not None:
             try:

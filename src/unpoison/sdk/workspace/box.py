@@ -1,13 +1,13 @@
 """A workspace's life: checked out with a recorded read, changed by runs, and written back as the step's ops."""
 
 import asyncio
-import math
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from unpoison.core.errors import Refused
 from unpoison.sdk.aio import AsyncStep
+from unpoison.sdk.options import seconds_of
 from unpoison.sdk.step import Step, name_of
 from unpoison.sdk.workspace import running
 from unpoison.sdk.workspace.diff import describe
@@ -127,8 +127,7 @@ def workspace(
         raise Refused(f"a workspace needs the step that it belongs to, not a {type(step).__qualname__}.")
     if (prefix := name_of(prefix, "prefix")) and not prefix.endswith("/"):
         raise Refused(f"a workspace's prefix must be empty or end in '/', and {prefix!r:.80} does not.")
-    if not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
-        raise Refused(f"seconds must be a finite number above 0, not {seconds!r:.80}.")
+    seconds = seconds_of(seconds, "seconds")
     if not (isinstance(memory_mb, int) and memory_mb >= _MIN_MEMORY_MB):
         raise Refused(f"memory_mb must be a whole number, {_MIN_MEMORY_MB} or more, not {memory_mb!r:.80}.")
     chosen = Sandbox(sandbox, image, memory_mb)
