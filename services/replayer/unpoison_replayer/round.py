@@ -79,11 +79,13 @@ class Round:
             cut = current_cut(self._store, self._rounds)
             if self._rounds.ledger.round != self._after:
                 raise Overtaken
-            gap = sum(cut) - sum(draft.cut) + len(draft.repair.unstaged) * (not any(self._stage_writes))
+            # Records gather while a large stage is first written, so another pass follows that too.
+            gap = sum(cut) - sum(draft.cut)
+            large = len(draft.repair.unstaged) > _STAGE_KEYS and not any(self._stage_writes)
             draft.advance(cut)
             self._stage_changes()
             self._parts.collect(draft.members, draft.closure)
-            if not self._parts.store_if_large() and gap <= _SMALL_GAP_RECORDS:
+            if not self._parts.store_if_large() and gap <= _SMALL_GAP_RECORDS and not large:
                 break
 
     def _stage_changes(self) -> None:

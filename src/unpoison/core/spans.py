@@ -16,10 +16,11 @@ def find(spans: Sequence[Span], position: int) -> Span | None:
     return spans[index] if index < len(spans) and spans[index][0] <= position else None
 
 
-def union(spans: Iterable[Span]) -> list[Span]:
+def union(spans: Iterable[Span], gap: int = 0) -> list[Span]:
+    """With `gap`, also the positions between two spans that have at most so many between them."""
     merged: list[Span] = []
     for first, last in sorted(spans):
-        if merged and first <= merged[-1][1] + 1:
+        if merged and first <= merged[-1][1] + 1 + gap:
             merged[-1] = (merged[-1][0], max(merged[-1][1], last))
         else:
             merged.append((first, last))

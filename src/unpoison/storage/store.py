@@ -70,8 +70,9 @@ class Store:
     def catch_up(self, cut: Cut | None = None) -> Cut:
         """Wait until the view shows all of `cut`, by default the log's end. Fails only if a journal stands still."""
         cut = self.log.ends("actions") if cut is None else cut
-        for shard, position in enumerate(cut):
-            self.wait_for(shard, position)
+        for shard, (head, position) in enumerate(zip(self.view.heads(), cut, strict=True)):
+            if head is None or head.position < position:
+                self.wait_for(shard, position)
         return cut
 
     def wait_for(self, shard: int, position: int) -> None:

@@ -21,24 +21,16 @@ def counted_bases(
     `live` gives each key the position from which it is folded, and the offset of a live write after that. Without one,
     the key might have to be absent, and not zero.
     """
-    usable = [
-        taken for taken in listed(store.objects, shard) if taken.position <= end and taken.round <= ledger.decided
-    ]
+    taken = listed(store.objects, shard)
+    usable = [one for one in taken if one.position <= end and one.round <= ledger.decided]
     if not usable:
         return Bases()
     position, then = usable[-1].position, ledger.held(usable[-1].round)[shard]
     lineage, cut = ViewLineage(store), store.at(shard, end)
     slots = [slot for slot, (_, write) in live.items() if write < position]
     others = lineage.writes("n", [(slot, live[slot][0], position) for slot in slots], cut, 1)
-    recent = clean_bases(
-        store.objects,
-        ledger,
-        shard,
-        [slot for slot, other in zip(slots, others, strict=True) if not other],
-        then,
-        position,
-        warn,
-    )
+    plain = [slot for slot, other in zip(slots, others, strict=True) if not other]
+    recent = clean_bases(store.objects, ledger, shard, plain, then, position, warn, taken)
     sums = {
         slot: value
         for slot, value in recent.values.items()

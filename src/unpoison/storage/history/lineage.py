@@ -25,6 +25,8 @@ T = TypeVar("T")
 
 _LINES_AT_ONCE = 2000
 _PAGES_AT_ONCE = 128
+_NEAR = 64
+"""Spans this close are asked for as one: a few reads too many cost less than a range on every shard."""
 _decode_verdict = msgspec.json.Decoder(Verdict).decode
 
 Ask = tuple[int, str, int, int]
@@ -147,9 +149,10 @@ class ViewLineage:
         by_partition: dict[str, list[Span]] = defaultdict(list)
         for slot, positions in seen.items():
             by_partition[slot[0]] += positions
-            wanted += [(*slot, "r" + index.slot(slot), span) for span in spans.union(positions)]
+            wanted += [(*slot, "r" + index.slot(slot), span) for span in spans.union(positions, _NEAR)]
         for partition, positions in by_partition.items():
-            wanted += [(partition, None, "q" + index.name(partition), span) for span in spans.union(positions)]
+            stem = "q" + index.name(partition)
+            wanted += [(partition, None, stem, span) for span in spans.union(positions, _NEAR)]
         for batch in _batches(wanted):
             asks = [(shard, stem, first, last + 1) for _, _, stem, (first, last) in batch for shard in self._shards]
             for number, tails in enumerate(self._tails(asks, cut)):

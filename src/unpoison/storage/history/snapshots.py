@@ -1,7 +1,7 @@
 """Snapshots: write-once manifests over layers, and the choice of a clean one."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -86,14 +86,24 @@ class Bases:
 
 
 def clean_bases(
-    objects: Objects, ledger: Ledger, shard: int, slots: Collection[Slot], held: Held, end: int, warn: Warn
+    objects: Objects,
+    ledger: Ledger,
+    shard: int,
+    slots: Collection[Slot],
+    held: Held,
+    end: int,
+    warn: Warn,
+    taken: Sequence[Snapshot] = (),
 ) -> Bases:
-    """For each key, the newest sound snapshot up to `end` that held out the same actions on it as `held` does."""
+    """For each key, the newest sound snapshot up to `end` that held out the same actions on it as `held` does.
+
+    A caller that has just listed the snapshots gives them as `taken`.
+    """
     bases = Bases()
     pending = set(slots)
     differences: dict[int, dict[Slot, int]] = {}
     horizon = ledger.base(shard, end)
-    for snapshot in reversed(listed(objects, shard) if pending else []):
+    for snapshot in reversed(taken or listed(objects, shard)) if pending else ():
         if not horizon.position <= snapshot.position <= end or snapshot.round > ledger.decided:
             continue
         if snapshot.round not in differences:

@@ -29,6 +29,21 @@ def _head(fields: Sequence[bytes | None]) -> Head | None:
     return None if fields[0] is None else Head(*(int(field or 0) for field in fields))
 
 
+def _calls(asked: Mapping[int, Sequence[T]]) -> Iterator[dict[int, Sequence[T]]]:
+    """Questions to many shards, in few calls, each short enough not to hold up other clients."""
+    call: dict[int, Sequence[T]] = {}
+    size = 0
+    for shard, items in asked.items():
+        for first in range(0, len(items), _CALL_ITEMS):
+            some = items[first : first + _CALL_ITEMS]
+            if size + len(some) > _CALL_ITEMS:
+                yield call
+                call, size = {}, 0
+            call[shard], size = some, size + len(some)
+    if call:
+        yield call
+
+
 class RedisView:
     def __init__(self, url: str, name: str, layout: Layout) -> None:
         try:
@@ -61,37 +76,24 @@ class RedisView:
             ) from error
 
     def _run(self, script: str, shard: int, *arguments: object) -> Any:
+        return self._run_on(script, [self._stems[shard]], *arguments)
+
+    def _run_on(self, script: str, stems: Sequence[str], *arguments: object) -> Any:
         with self._using():
             try:
-                return self._redis.evalsha(_DIGESTS[script], 1, self._stems[shard], *arguments)
+                return self._redis.evalsha(_DIGESTS[script], len(stems), *stems, *arguments)
             except redis.exceptions.NoScriptError:
-                return self._redis.eval(script, 1, self._stems[shard], *arguments)
+                return self._redis.eval(script, len(stems), *stems, *arguments)
 
     def _gather(
         self, script: str, asked: Mapping[int, Sequence[object]], cut: Cut, decode: Callable[[Any], list[T]]
     ) -> dict[int, list[T]]:
-        """Ask many shards in one round trip, in calls short enough not to hold up other clients."""
-        calls = [
-            (shard, _pack(items[first : first + _CALL_ITEMS]))
-            for shard, items in asked.items()
-            for first in range(0, len(items), _CALL_ITEMS)
-        ]
-        replies = None
-        if len(calls) > 1:
-            with self._using():
-                pipeline = self._redis.pipeline(transaction=False)
-                for shard, packed in calls:
-                    pipeline.evalsha(_DIGESTS[script], 1, self._stems[shard], packed)
-                try:
-                    replies = pipeline.execute()
-                except redis.exceptions.NoScriptError:
-                    replies = None
-        if replies is None:
-            replies = [self._run(script, *call) for call in calls]
         found: dict[int, list[T]] = {shard: [] for shard in asked}
-        for (shard, _), (position, items) in zip(calls, replies, strict=True):
-            require(shard, position and int(position), cut)
-            found[shard] += decode(items)
+        for call in _calls(asked):
+            replies = self._run_on(script, [self._stems[shard] for shard in call], _pack(list(call.values())))
+            for shard, (position, items) in zip(call, replies, strict=True):
+                require(shard, position and int(position), cut)
+                found[shard] += decode(items)
         return found
 
     def heads(self) -> list[Head | None]:

@@ -1,6 +1,6 @@
 """The Lua that makes each read and write of a shard atomic.
 
-A shard's keys share a stem, which is every script's only declared key:
+A shard's keys share a stem, which stands for them among a script's declared keys:
 
 - `head`, `fields` and `index` are what the interface calls them; `ticks` is a stream that wakes those who wait.
 - `values` maps a key's name to its JSON, or to `+` for a list that grows in `list:<name>`.
@@ -84,22 +84,39 @@ return {head(), names, found}
 """
 )
 
-FIELDS = """
-local names = cmsgpack.unpack(ARGV[1])
-return {redis.call('HGET', KEYS[1] .. 'head', 'position'), redis.call('HMGET', KEYS[1] .. 'fields', unpack(names))}
+_GATHERING = """
+local asked, answers = cmsgpack.unpack(ARGV[1]), {}
+for i, stem in ipairs(KEYS) do
+  answers[i] = {redis.call('HGET', stem .. 'head', 'position'), answer(stem, asked[i])}
+end
+return answers
 """
 
-RANGES = """
-local index, found = KEYS[1] .. 'index', {}
-for i, range in ipairs(cmsgpack.unpack(ARGV[1])) do
-  if range[3] > 0 then
-    found[i] = redis.call('ZRANGEBYLEX', index, '[' .. range[1], '(' .. range[2], 'LIMIT', 0, range[3])
-  else
-    found[i] = redis.call('ZREVRANGEBYLEX', index, '(' .. range[2], '[' .. range[1], 'LIMIT', 0, -range[3])
-  end
+FIELDS = (
+    """
+local function answer(stem, names)
+  return redis.call('HMGET', stem .. 'fields', unpack(names))
 end
-return {redis.call('HGET', KEYS[1] .. 'head', 'position'), cmsgpack.pack(found)}
 """
+    + _GATHERING
+)
+
+RANGES = (
+    """
+local function answer(stem, ranges)
+  local index, found = stem .. 'index', {}
+  for i, range in ipairs(ranges) do
+    if range[3] > 0 then
+      found[i] = redis.call('ZRANGEBYLEX', index, '[' .. range[1], '(' .. range[2], 'LIMIT', 0, range[3])
+    else
+      found[i] = redis.call('ZREVRANGEBYLEX', index, '(' .. range[2], '[' .. range[1], 'LIMIT', 0, -range[3])
+    end
+  end
+  return cmsgpack.pack(found)
+end
+"""
+    + _GATHERING
+)
 
 COMMIT = (
     _WRITING
