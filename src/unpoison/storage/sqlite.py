@@ -16,7 +16,13 @@ _BUSY_SECONDS = 60
 
 class Database:
     def __init__(
-        self, path: Path, schema: str, synchronous: Literal["FULL", "NORMAL"], checkpoint_pages: int = 1000
+        self,
+        path: Path,
+        schema: str,
+        synchronous: Literal["FULL", "NORMAL"],
+        *,
+        page_bytes: int = 4096,
+        checkpoint_pages: int = 1000,
     ) -> None:
         self._path = path
         self._lock = threading.RLock()
@@ -26,7 +32,7 @@ class Database:
             with FileLock(path.with_suffix(".lock")):
                 self._db = sqlite3.connect(path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
                 self._db.executescript(
-                    f"PRAGMA journal_mode=WAL; PRAGMA synchronous={synchronous};"
+                    f"PRAGMA page_size={page_bytes}; PRAGMA journal_mode=WAL; PRAGMA synchronous={synchronous};"
                     f"PRAGMA wal_autocheckpoint={checkpoint_pages}; {schema}"
                 )
         except (OSError, sqlite3.Error) as error:

@@ -56,7 +56,8 @@ def _replace(db: sqlite3.Connection, shard: int, values: list[tuple[bytes, bytes
 class SqliteView:
     def __init__(self, path: Path, shards: int) -> None:
         # A power cut may take the view back in time, which the journal mends from the log.
-        self._db = Database(path, _SCHEMA, "NORMAL", checkpoint_pages=10_000)
+        # A step changes a few bytes on each of a dozen pages, and SQLite writes those whole.
+        self._db = Database(path, _SCHEMA, "NORMAL", page_bytes=1024, checkpoint_pages=10_000)
         self._shards = shards
 
     def heads(self) -> list[Head | None]:
