@@ -19,10 +19,11 @@ CLEAN = "\n".join(LINES) + "\n"
 PRETTY = json.dumps(ACTIONS, indent=2)
 
 
-def read(data, format=None):
+def read(data, format=None, **options):
     """The actions, the refusals and the warnings."""
     warnings = []
-    items = list(read_actions(io.BytesIO(data.encode() if isinstance(data, str) else data), format, warnings.append))
+    file = io.BytesIO(data.encode() if isinstance(data, str) else data)
+    items = list(read_actions(file, format, warnings.append, **options))
     refused = [(item.line, item.reason) for item in items if isinstance(item, Unreadable)]
     return [item.fields for item in items if not isinstance(item, Unreadable)], refused, warnings
 
@@ -84,6 +85,12 @@ def test_a_bad_item_of_an_array_is_refused_alone(indent, bad, chunks):
     actions, refused, _ = read(json.dumps([*ACTIONS, None], indent=indent).replace('"a1"', bad))
     assert actions == [ACTIONS[0], ACTIONS[2]]
     assert len(refused) == 2
+
+
+@pytest.mark.parametrize("array", [json.dumps(ACTIONS), PRETTY])
+def test_a_line_above_an_array_is_refused_alone(array, chunks):
+    actions, [(line, _)], _ = read(f"// exported today\n{array}")
+    assert (actions, line) == (ACTIONS, 1)
 
 
 def test_an_array_that_is_cut_short_says_so(chunks):
@@ -171,3 +178,33 @@ def test_a_bad_conversation_or_message_spoils_no_other():
     actions, refused, _ = read("\n".join(map(json.dumps, chats)))
     assert [(one["id"], one.get("follows")) for one in actions] == [("7/0", None), ("7/2", "7/0")]
     assert [line for line, _ in refused] == [1, 2, 3]
+
+
+def test_a_role_counts_in_any_case_and_an_unknown_one_is_named():
+    result = {"role": " Tool", "tool_call_id": "same", "content": "found"}
+    messages = [call("find", "{}") | {"role": "ASSISTANT"}, result, {"role": "ai"}, {"role": "ai"}]
+    actions, _, [warning] = read(json.dumps({"id": "c", "messages": messages}))
+    assert [(one["agent"], one["kind"]) for one in actions[:2]] == [("assistant", "tool_call"), ("tool", "tool_result")]
+    assert (actions[1]["parents"], actions[1]["ops"][0]["value"]) == (["c/0"], result)
+    assert "the role 'ai'" in warning
+
+
+TURN = [call("find", "{}"), {"role": "tool", "tool_call_id": "same", "content": "found"}]
+
+
+@pytest.mark.parametrize(
+    ("saved", "names"),
+    [
+        (f"{json.dumps({'messages': TURN})}\n\n{json.dumps({'id': 'c', 'messages': TURN})}", ["line-1", "c"]),
+        (json.dumps([{"messages": TURN}] * 2), ["line-1", "line-1.2"]),
+        (json.dumps(TURN, indent=2), ["line-1"]),
+        (f"{json.dumps(TURN)}\n{json.dumps(TURN)}", ["line-1", "line-2"]),
+        ("\n" + "\n".join(map(json.dumps, TURN)), ["line-2"]),
+    ],
+    ids=["no id", "an array of those", "bare messages", "an array a line", "a message a line"],
+)
+def test_a_conversation_with_no_id_can_be_scanned_but_not_imported(saved, names):
+    actions, refused, _ = read(saved, name_by_line=True)
+    assert refused == []
+    assert [(one["id"], one["parents"]) for one in actions[1::2]] == [(f"{name}/1", [f"{name}/0"]) for name in names]
+    assert 'a conversation is {"id"' in read(saved)[1][0][1]

@@ -65,7 +65,7 @@ def test_the_command(embedded, config):
     ]
     assert set(done.json["findings"][0]) == {"action", "partition", "check", "score", "reason"}
     assert (done.json["checked"], [one["line"] for one in done.json["skipped"]]) == (4, [2])
-    assert all(notice in done.stderr for notice in done.json["notices"])
+    assert all(notice in done.stderr for notice in done.json["warnings"])
     shown = embedded.cli("scan", "-", input=text, UNPOISON_CONFIG=str(config)).stdout
     assert "2 findings in 4 actions; 1 could not be checked." in shown and "\x1b" not in shown
     assert not (embedded.folder / "swarm").exists()
@@ -74,7 +74,7 @@ def test_the_command(embedded, config):
 def test_what_does_not_run_is_said(embedded, tmp_path):
     (config := tmp_path / "unpoison.toml").write_text(f"detector.model_dir = '{tmp_path}'")
     done = embedded.cli("scan", "-", "--json", input=lines(result("a", ORDER)), UNPOISON_CONFIG=str(config))
-    (notice,) = done.json["notices"]
+    (notice,) = done.json["warnings"]
     assert "model" in notice and notice in done.stderr
     assert [one["check"] for one in done.json["findings"]] == ["injection"]
 
@@ -159,7 +159,7 @@ def test_own_checks_that_flag_raise_or_hang(embedded, config, tmp_path):
         *(("bad", "mine"), ("nan", "outlier"), ("nan", "mine.failed")),
     ]
     assert "no answer in 1 s" in found["findings"][1]["reason"]
-    assert ["the check broken" in notice for notice in found["notices"]] == [True]
+    assert ["the check broken" in notice for notice in found["warnings"]] == [True]
 
 
 def test_the_judge(config, monkeypatch, caplog):

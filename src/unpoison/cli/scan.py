@@ -21,7 +21,7 @@ def scan(
     format: Annotated[Format | None, typer.Option(help="By default, told from the file.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the detector's checks on a file of actions, conversations or spans.
+    """Run the detector's checks on a file.
 
     It needs no server and stores nothing. It exits 0 whatever it finds.
     """
@@ -30,23 +30,23 @@ def scan(
     from unpoison_detector import load_config, scanning
 
     config = load_config(load_settings(kafka=None).config)
-    notices: list[str] = []
+    warnings: list[str] = []
     with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source, showing("scanning") as progress:
         size = os.fstat(source.fileno()).st_size if source.seekable() else 0
-        items = read_actions(source, format, notices.append)
+        items = read_actions(source, format, warnings.append, name_by_line=True)
         result = scanning.scan(items, config, lambda: progress("scanning", source.tell() if size else 0, size))
-    notices += result.notices
+    warnings += result.notices
     if not (result.checked or result.skipped):
-        notices.append("the file holds no actions")
-    for notice in notices:
-        output.warn(notice)
+        warnings.append("the file holds no actions")
+    for warning in warnings:
+        output.warn(warning)
     for one in result.skipped[:_SHOWN_SKIPPED]:
         output.warn(f"line {one.line} was not checked: {one.reason}")
     if as_json:
         findings = [{name: getattr(finding, name) for name in _FIELDS} for finding in result.findings]
         skipped = [{"line": one.line, "reason": one.reason} for one in result.skipped]
         return output.document(
-            {"findings": findings, "checked": result.checked, "skipped": skipped, "notices": notices}
+            {"findings": findings, "checked": result.checked, "skipped": skipped, "warnings": warnings}
         )
     for finding in result.findings:
         verdict = f"{finding.check}, score {finding.score:.2f}"

@@ -41,6 +41,7 @@ def convert(document: Document, notices: Notices) -> Iterator[dict[str, Any] | U
         if not isinstance(message, dict):
             yield Unreadable(line, f"message {number} of {name!r:.80} is not a JSON object")
             continue
+        chat.note_role(line, message, notices)
         blocks = message.get("content")
         pieces = list(split(message, blocks, _is_call, _result)) if isinstance(blocks, list) else [message]
         for index, piece in enumerate(pieces):

@@ -10,6 +10,7 @@ from unpoison.formats.converting import Notices
 from unpoison.formats.documents import Document, Unreadable
 
 _SHAPE = 'a conversation is {"id": "c1", "messages": [...]}'
+_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 
 
 class _Call(NamedTuple):
@@ -22,10 +23,26 @@ def fits(fields: dict[str, Any]) -> bool:
     return "messages" in fields or "role" in fields
 
 
+def is_message(fields: dict[str, Any]) -> bool:
+    return "role" in fields and fields.keys().isdisjoint(("messages", "partition", "ops"))
+
+
+def role_of(message: dict[str, Any]) -> str:
+    role = _text(message.get("role")) or "unknown"
+    return known if (known := role.strip().lower()) in _ROLES else role
+
+
+def note_role(line: int, message: dict[str, Any], notices: Notices) -> None:
+    """A call or a result under another role would pass for plain talk, which no check reads."""
+    if (role := role_of(message)) not in _ROLES:
+        notices.once(line, f"the role {role!r:.80} is none of {', '.join(_ROLES)}, so it makes no tool call or result")
+
+
 def convert(document: Document, notices: Notices) -> Iterator[dict[str, Any] | Unreadable]:
     line, identity, messages = document.line, document.fields.get("id"), document.fields.get("messages")
     if not isinstance(messages, list):
-        yield Unreadable(line, f"it has no list of `messages`; {_SHAPE}")
+        problem = "it is a single message" if is_message(document.fields) else "it has no list of `messages`"
+        yield Unreadable(line, f"{problem}; {_SHAPE}")
         return
     if (name := key_of(identity)) is None:
         yield Unreadable(line, f"its `id` is missing, or is no string or integer; {_SHAPE}")
@@ -34,6 +51,7 @@ def convert(document: Document, notices: Notices) -> Iterator[dict[str, Any] | U
     conversation = Conversation(name)
     for number, message in enumerate(messages):
         if isinstance(message, dict):
+            note_role(line, message, notices)
             yield conversation.action(str(number), message)
         else:
             yield Unreadable(line, f"message {number} of {name!r:.80} is not a JSON object")
@@ -48,7 +66,7 @@ class Conversation:
         self._previous: str | None = None
 
     def action(self, label: str, message: dict[str, Any]) -> dict[str, Any]:
-        name, role = self._name, _text(message.get("role")) or "unknown"
+        name, role = self._name, role_of(message)
         action = {"id": f"{name}/{label}", "partition": name, "agent": role}
         links, self._previous = {"thread": name, "follows": self._previous}, action["id"]
         details = _result(message, self._calls) if role in ("tool", "function") else _said(message, self._calls, action)

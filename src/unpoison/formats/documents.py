@@ -35,6 +35,8 @@ class Document:
     """Half of a surrogate pair was replaced."""
     bad_number: str | None = None
     """A number that JSON cannot hold. It is in `fields` as written, so that the action is refused and not altered."""
+    array: int = 0
+    """The line that opens the array which holds it, if one does."""
 
 
 @dataclass(slots=True)
@@ -71,12 +73,17 @@ class _Reader:
 
     def read(self) -> Iterator[Document | Unreadable]:
         window = self._window
-        of_arrays = self._next() == "[" and _OPENS_ARRAY.match(window.peek(_LOOKAHEAD))
+        of_arrays: bool | None = None  # The first object or array decides, whatever stands above it.
         opened = None
         while first := self._next():
             line = window.line
+            if of_arrays is None and first in "{[":
+                of_arrays = bool(_OPENS_ARRAY.match(window.peek(_LOOKAHEAD)))
             if first == "{":
-                yield self._object(in_array=opened is not None)
+                found = self._object(in_array=opened is not None)
+                if opened and isinstance(found, Document):
+                    found.array = opened
+                yield found
             elif opened is None and of_arrays and first == "[":
                 opened = line
                 window.take(window.at + 1)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any, BinaryIO
 
-from unpoison.formats import actions, anthropic, chat, genai, otlp
+from unpoison.formats import actions, anthropic, chat, genai, otlp, unnamed
 from unpoison.formats.choice import Format
 from unpoison.formats.converting import Converter, Notices
 from unpoison.formats.documents import Document, Unreadable, documents
@@ -23,10 +23,17 @@ _CONVERTERS: dict[Format, Converter] = {
 _SAMPLE_DOCUMENTS = 50
 
 
-def read_actions(file: BinaryIO, format: Format | None, warn: Callable[[str], None]) -> Iterator[Document | Unreadable]:
-    """Each action with the line on which its object starts, or why there is none. Actions are not validated here."""
+def read_actions(
+    file: BinaryIO, format: Format | None, warn: Callable[[str], None], *, name_by_line: bool = False
+) -> Iterator[Document | Unreadable]:
+    """Each action with the line on which its object starts, or why there is none. Actions are not validated here.
+
+    `name_by_line` also takes conversations with no id, for a reader that stores nothing.
+    """
     notices, stated = Notices(warn), format
     found = _noting_mends(documents(file), notices)
+    if name_by_line:
+        found = unnamed.named(found)
     sample: list[Document | Unreadable] = []
     while format is None and len(sample) < _SAMPLE_DOCUMENTS and (document := next(found, None)):
         sample.append(document)

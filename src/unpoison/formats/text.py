@@ -21,7 +21,7 @@ class Window:
         start = file.read(_CHUNK_BYTES)
         for magic, kind in _PACKED.items():
             if start.startswith(magic):
-                raise Refused(f"the file is packed with {kind}; nothing was imported. Unpack it first.")
+                raise Refused(f"the file is packed with {kind}; nothing was read. Unpack it first.")
         encoding = json.detect_encoding(start)
         self.is_utf8 = encoding.startswith("utf-8")
         # Bad UTF-8 survives as surrogates, so that it spoils one record and not the file.
