@@ -166,6 +166,7 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "recover" in done.stdout and "typer" in imported
+    assert not re.search(r"[a-z,]\.\.\.$", done.stdout, re.MULTILINE), "a command's summary is cut"
     assert not imported & {"pydantic", "msgspec", "rich", "jsonschema", "boto3", "redis", "confluent_kafka", "faust"}
 
 

@@ -111,6 +111,38 @@ def test_undo_shows_its_plan_and_asks(embedded):
     assert embedded.swarm.state("acme") == {"quote": 13200}
 
 
+def test_an_undo_that_restores_nothing_says_why(embedded, cli):
+    embedded.swarm.publish(HISTORY)
+    first, _ = (embedded.swarm.recover(["bad"]).recovery for _ in range(2))
+    assert "another recovery also holds" in cli(f"undo {first} --yes")
+
+
+def test_a_shell_without_the_swarms_settings_is_told(embedded, cli):
+    assert all("is empty. If you meant another" in cli(line) for line in ("findings", "verify", "status"))
+    embedded.swarm.publish(HISTORY)
+    assert not any("is empty" in cli(line) for line in ("findings", "status"))
+
+
+def test_a_wrong_prefix_and_a_dead_journal_are_named(make_world, monkeypatch, cli):
+    world = make_world("servers", services=("replayer",), timeout_seconds=2)
+    journal = world.spawn("journal")
+    world.swarm.publish(HISTORY)
+    with monkeypatch.context() as patch:
+        patch.setenv("UNPOISON_S3", world.env["UNPOISON_S3"] + "-typo")
+        assert "holds no swarm. Check UNPOISON_S3" in cli("history", code=1)
+        assert cli("state acme --json") == {"acme": {"quote": 13200}}
+    journal.terminate()
+    assert journal.wait(30) == 0
+    error = cli("recover bad --yes --json", code=1)["error"]
+    assert "Check that a journal runs" in error and "may still take effect" in error
+
+
+def test_times_in_json_are_iso_8601(embedded, cli):
+    embedded.swarm.publish(HISTORY)
+    cli("flag bad")
+    assert re.fullmatch(r"[\d-]{10}T[\d:]{8}Z", cli("findings --json")["findings"][0]["decided"]["time"])
+
+
 def test_looking_back(embedded, cli):
     both = action("sum", "books", ("set", "n", 1), reads=read("acme", "quote"), parents=["good"])
     embedded.swarm.publish([*HISTORY, both])
@@ -134,8 +166,14 @@ def test_looking_back(embedded, cli):
         ("plan p --undo r", 2, "takes no ids"),
         ("plan p --ignore quotes", 2, "PARTITION:KEY"),
         ("plan p --assume risk", 2, "data.risk=0.2"),
-        ("plan p --assume data.risk=2", 1, "what-if"),
-        ("plan --since yesterday", 1, "since"),
+        ("plan p --assume data.risk=2", 2, "what-if"),
+        ("price --assume data.steps=3 --failure-cost 1", 2, "what-if"),
+        ("plan --since yesterday", 2, "ISO 8601"),
+        ("recover --since 2026 --yes", 2, "ISO 8601"),
+        ("recover --since 20260301 --yes", 1, '"2026-03-01T00:00:00Z"'),
+        ("plan --agent ''", 2, "agent"),
+        ("export -", 2, "name a file"),
+        ("export nowhere/history.jsonl", 1, "no folder nowhere"),
         ("recover p --auto --reach data", 2, "--reach"),
         ("history --failed", 2, "RECOVERY"),
         ("history nothing", 1, "no recovery"),

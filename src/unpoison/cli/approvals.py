@@ -9,13 +9,13 @@ from unpoison.cli import ordering, output
 from unpoison.cli.connecting import connected
 from unpoison.cli.options import AsJson, Why, text
 
+_FIELDS = ("id", "kind", "agent", "name", "changes", "key", "input", "reversible", "gate")
+
 RequestId = Annotated[str, typer.Argument(metavar="ID", callback=text, help="As in `unpoison approvals`.")]
 
 
 def approvals(as_json: AsJson = False) -> None:
     """List the steps and effects that wait for a person."""
-    from msgspec.structs import asdict
-
     from unpoison.cli import diff
     from unpoison.storage.approvals import held_by, waiting
 
@@ -24,7 +24,10 @@ def approvals(as_json: AsJson = False) -> None:
         holds = {request.id: held_by(store, request) for request in requests}
     timed = [(request, max(request.until - now, 0)) for request in requests]
     if as_json:
-        listed = [asdict(request) | {"seconds_left": left, "findings": holds[request.id]} for request, left in timed]
+        listed = [
+            {name: getattr(request, name) for name in _FIELDS} | {"seconds_left": left, "findings": holds[request.id]}
+            for request, left in timed
+        ]
         return output.document({"requests": listed})
     for request, left in timed:
         output.say(

@@ -1,5 +1,6 @@
 """The flags that choose the poison and how far to follow it."""
 
+from datetime import datetime
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote, unquote
@@ -7,7 +8,7 @@ from urllib.parse import quote, unquote
 import typer
 
 from unpoison.cli import output
-from unpoison.cli.options import text
+from unpoison.cli.options import text, usage
 
 if TYPE_CHECKING:
     from unpoison.core.commands import Target
@@ -44,17 +45,32 @@ def target_of(
 ) -> "Target":
     from unpoison.core.commands import Target, build
 
-    selector = {name: value for name, value in select.items() if value is not None}
+    selector = {
+        name: _moment(name, value) if name in ("since", "until") else value
+        for name, value in select.items()
+        if value is not None
+    }
     if not ids and not selector:
         raise typer.BadParameter("name the poison by its ids, or with --agent, --tool, --text, --since or --until.")
-    return build(
-        Target,
-        actions=[text(one) for one in ids or ()],
-        select=selector or None,
-        reach=(reach or Reach.CONTEXT).value,
-        partition=partition,
-        ignore=[_slot(one) for one in ignore or ()],
-    )
+    with usage():
+        return build(
+            Target,
+            actions=[text(one) for one in ids or ()],
+            select=selector or None,
+            reach=(reach or Reach.CONTEXT).value,
+            partition=partition,
+            ignore=[_slot(one) for one in ignore or ()],
+        )
+
+
+def _moment(name: str, flag: str) -> datetime:
+    """Pydantic would take 2026 or 20260301 for seconds since 1970, and so choose the whole history."""
+    try:
+        return datetime.fromisoformat(flag)
+    except ValueError:
+        raise typer.BadParameter(
+            f"{flag!r} is not an ISO 8601 time, such as 2026-03-01T12:00Z.", param_hint=f"--{name}"
+        ) from None
 
 
 def _slot(flag: str) -> tuple[str, str]:

@@ -20,16 +20,23 @@ class Warnings(logging.Handler):
 
 
 @contextmanager
-def connected_swarm(**overrides: Any) -> Iterator["Swarm"]:
+def connected_swarm(*, fills: bool = False, view_only: bool = False, **overrides: Any) -> Iterator["Swarm"]:
+    """A command that `fills` a swarm expects an empty one. With `view_only`, the object store is not asked."""
+    from unpoison.runtime import operators
     from unpoison.runtime.connection import open_swarm
     from unpoison.runtime.settings import load_settings
 
     logging.lastResort = Warnings(logging.WARNING)
-    with open_swarm(load_settings(**overrides)) as swarm:
+    settings = load_settings(**overrides)
+    with open_swarm(settings) as swarm:
+        if not view_only:
+            operators.require_own_history(swarm._store, settings)
+        for doubt in () if fills else operators.doubts(swarm._store, settings):
+            output.warn(doubt)
         yield swarm
 
 
 @contextmanager
-def connected() -> Iterator["Store"]:
-    with connected_swarm() as swarm:
+def connected(*, fills: bool = False, view_only: bool = False) -> Iterator["Store"]:
+    with connected_swarm(fills=fills, view_only=view_only) as swarm:
         yield swarm._store

@@ -31,7 +31,7 @@ OfRecovery = Annotated[
 
 
 def ledger(context: typer.Context, as_json: AsJson = False) -> None:
-    """List what agents did to the outside world, and steer its reversal."""
+    """List effects on the outside world, and steer their reversal."""
     if context.invoked_subcommand:
         if as_json:
             raise typer.BadParameter(f"put it after `{context.invoked_subcommand}`.", param_hint="--json")

@@ -29,6 +29,10 @@ def export(
 
     from unpoison.storage.exporting import Export
 
+    if str(file) == "-":
+        raise typer.BadParameter("name a file: an export is written whole or not at all.", param_hint="FILE")
+    if not file.parent.is_dir():
+        raise Refused(f"there is no folder {file.parent}.")
     if file.exists():
         raise Refused(f"{file} exists already. Name a new file.")
     draft, count = file.with_name(f".{file.name}.part"), 0

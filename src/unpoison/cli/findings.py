@@ -1,6 +1,6 @@
 """`unpoison findings`, `unpoison flag` and `unpoison dismiss`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -26,12 +26,21 @@ def findings(
         cases = read_cases(store)
     listed = [case for case in cases if everything or case.state in ("open", "quarantined")]
     if as_json:
-        return output.document({"findings": [case.fields() for case in listed]})
+        return output.document({"findings": [_fields(case) for case in listed]})
     for case in listed:
         _show(case)
     hidden = len(cases) - len(listed)
     hint = f" `unpoison findings --all` also shows {hidden:,} dismissed or recovered." if hidden else ""
     output.say((f"{output.count(len(listed), 'finding')}.{hint}", "dim"))
+
+
+def _fields(case: "Case") -> dict[str, Any]:
+    from unpoison.storage.history.recoveries import moment
+
+    fields = case.fields()
+    if case.decision:
+        fields["decided"]["time"] = moment(case.decision.time)
+    return fields
 
 
 def _show(case: "Case") -> None:
@@ -77,7 +86,7 @@ def dismiss(
     why: Why = "",
     as_json: AsJson = False,
 ) -> None:
-    """Say that a finding is wrong, and release the effects that it holds."""
+    """Say that a finding is wrong, and release what it holds."""
     from unpoison.core.commands import Dismiss
 
     with connected() as store:

@@ -89,7 +89,7 @@ def _show(entry: dict[str, Any], grep: str | None) -> None:
     about = [f"{word} {field(name)}" for word, name in (("in", "partition"), ("by", "agent")) if field(name)]
     about += [f"({what})"] if (what := f"{field('kind')} {field('name')}".strip()) else []
     place = f"  shard {entry['shard']}, offset {entry['offset']}"
-    output.say((field("id") or "(no id)", "bold"), " ", " ".join(about), ": ", status, (place, "dim"))
+    output.say((field("id") or "(no id)", "bold"), "".join(f" {part}" for part in about), ": ", status, (place, "dim"))
     for problem in filter(None, (entry["reason"], *entry["misfits"])):
         output.say("    ", (problem, "red"))
     details = [f"{name} {output.shown(entry[name])}" for name in ("record", "output") if entry.get(name) is not None]

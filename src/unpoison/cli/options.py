@@ -1,8 +1,12 @@
 """Arguments that several commands share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
+
+from unpoison.core.errors import Refused
 
 
 def text(value: str | None) -> str | None:
@@ -12,6 +16,15 @@ def text(value: str | None) -> str | None:
     except UnicodeEncodeError:
         raise typer.BadParameter("it is not valid UTF-8.") from None
     return value
+
+
+@contextmanager
+def usage() -> Iterator[None]:
+    """Around what only checks arguments: its refusal is wrong usage."""
+    try:
+        yield
+    except Refused as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]

@@ -7,7 +7,7 @@ import typer
 
 from unpoison.cli import choosing, output
 from unpoison.cli.connecting import connected, connected_swarm
-from unpoison.cli.options import AsJson, text
+from unpoison.cli.options import AsJson, text, usage
 from unpoison.cli.pricing import Assume, assumptions
 from unpoison.cli.progress import showing
 
@@ -52,7 +52,8 @@ def plan(
             raise typer.BadParameter("it takes no ids, and no other flag but --json.", param_hint="--undo")
         return _plan_undo(undo, as_json)
     target = choosing.target_of(ids, reach, partition, ignore, **select)
-    what_if = prices.what_if(assumptions(assume), failure_cost)
+    with usage():
+        what_if = prices.what_if(assumptions(assume), failure_cost)
     with connected_swarm() as swarm, showing("planning") as progress:
         planned = operating.plan(swarm._store, target, progress, None if graph else swarm._options.costs, what_if)
     if graph:

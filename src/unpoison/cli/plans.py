@@ -41,6 +41,8 @@ def undo_lines(plan: Plan) -> Iterator[Line]:
     yield from _effect_group(compensated, "effect", "already compensated, which an undo does not run again")
     yield [(f"{restores} {count(len(plan.restored), 'action')}", "bold"), ":" if plan.restored else "."]
     yield from _ids(plan.restored, "green")
+    if not plan.restored:
+        yield ["  What another recovery also holds stays out. `unpoison history` lists those that stand."]
     if plan.steps:
         yield []
         yield [(f"{holds} {count(len(plan.steps), 'action')}", "bold"), ", redone or resting on redone work:"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from unpoison.cli import output
-from unpoison.cli.options import AsJson, text
+from unpoison.cli.options import AsJson, text, usage
 from unpoison.cli.output import Line
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ def price(
     """
     from unpoison.core import prices
 
-    pricing = prices.price(assumptions(assume), failure_cost=failure_cost, in_conversation=in_conversation)
+    with usage():
+        pricing = prices.price(assumptions(assume), failure_cost=failure_cost, in_conversation=in_conversation)
     output.document(pricing) if as_json else output.show(price_lines(pricing))
 
 

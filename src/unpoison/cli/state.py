@@ -29,7 +29,7 @@ def state(
     from unpoison.sdk import operating
     from unpoison.storage.reading import read_all, read_prefix
 
-    with connected() as store, showing("reading the state"):
+    with connected(view_only=at is None) as store, showing("reading the state"):
         if at is None:
             store.catch_up()
             found = read_all(store) if partition is None else [(partition, read_prefix(store, partition, "")[1])]
@@ -46,4 +46,4 @@ def state(
         for key, value in values.items():
             output.say("  ", (key, "cyan"), " = ", output.shown(value, _OVERVIEW_WIDTH if partition is None else None))
     if not partitions:
-        output.say("There is no state yet." if partition is None else f"The partition {partition!r} has no keys.")
+        output.say("No partition has a key." if partition is None else f"The partition {partition!r} has no keys.")

@@ -34,5 +34,6 @@ def verify(as_json: AsJson = False) -> None:
                 output.say(*line)
         if len(result.differences) > _SHOWN_KEYS:
             output.say(f"  ... and {len(result.differences) - _SHOWN_KEYS:,} more; --json lists them all.")
+        output.say('The history is the truth. To rebuild the view from it, follow "Verify fails" in the runbook.')
     if not result.ok:
         raise typer.Exit(1)

@@ -13,6 +13,7 @@ from unpoison.console.api import Api
 from unpoison.console.lists import Wording
 from unpoison.console.server import Server
 from unpoison.core.errors import UnpoisonError
+from unpoison.runtime import operators
 from unpoison.runtime.connection import open_swarm
 from unpoison.runtime.logs import start_logging
 from unpoison.runtime.services import outlasting
@@ -41,6 +42,9 @@ def run(settings: Settings, host: str, port: int, wording: Wording, announce: Ca
             if swarm := outlasting(lambda: open_swarm(settings), stop):
                 name = f"swarm {settings.name}" if settings.kafka else "embedded swarm"
                 with swarm, closing(Api(swarm._store, swarm._options.costs, wording, name)) as server.api:
+                    operators.require_own_history(swarm._store, settings)
+                    for doubt in operators.doubts(swarm._store, settings):
+                        logger.warning("%s", doubt)
                     announce(_link(host, server.server_address[1], "" if given else server.token))
                     stop.wait()
         finally:

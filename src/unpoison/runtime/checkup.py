@@ -14,6 +14,7 @@ from unpoison.core.routing import Layout
 from unpoison.runtime import access, checks
 from unpoison.runtime.checks import Check
 from unpoison.runtime.embedded import Embedded
+from unpoison.runtime.operators import doubts
 from unpoison.runtime.services import ServiceName
 from unpoison.runtime.settings import Settings
 from unpoison.runtime.stores import needing, open_store
@@ -37,7 +38,7 @@ def checkup(settings: Settings) -> dict[str, Check]:
             except UnpoisonError as error:
                 store.close()
                 return {"view": Check("failed", str(error))}
-            found = {"services": Check("ok", f"embedded, in {settings.dir}")}
+            found = {"services": Check("ok", f"embedded, in {settings.dir}", " ".join(doubts(store, settings)))}
             return found | _together(_swarm_checks(store, settings))
         stores: list[Store] = []
         found = _together(_server_checks(settings, stores))
@@ -122,6 +123,8 @@ def _awaited(name: str, future: Future[Check], deadline: float) -> Check:
     except TimeoutError:
         if name in _VITAL:
             advice = "Check that it runs, and that this machine reaches it at the address in the settings."
+            if name == "kafka":
+                advice += " If so, check UNPOISON_NAME: its topics exist only once a service has run."
             return Check("failed", f"no answer within {_WAIT_SECONDS} s", advice)
         return Check("warning", f"not read within {_WAIT_SECONDS} s", "Try again. The metrics have no such limit.")
     except UnpoisonError as error:

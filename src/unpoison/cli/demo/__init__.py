@@ -25,7 +25,7 @@ def demo(as_json: AsJson = False) -> None:
         folder = str(settings.dir)
         if not settings.kafka and not os.environ.get("UNPOISON_DIR"):
             folder = stack.enter_context(TemporaryDirectory(prefix="unpoison-demo-"))
-        swarm = stack.enter_context(connected_swarm(dir=folder))
+        swarm = stack.enter_context(connected_swarm(fills=True, dir=folder))
         where = "on Kafka, Redis and S3" if settings.kafka else "embedded"
         result = Story(swarm, silent=as_json).tell(where)
     if as_json:
