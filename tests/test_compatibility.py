@@ -1,6 +1,5 @@
 """What a release has offered, and what users have stored with it, must work in every later one."""
 
-import inspect
 import shutil
 from pathlib import Path
 
@@ -9,50 +8,27 @@ import typer.main
 
 import unpoison
 from stored_sample import graph, outline
-from unpoison import langgraph
+from surface import surface
 from unpoison.cli.app import build_app
-from unpoison.runtime.settings import Settings
 from unpoison.storage.findings import read_cases
 from unpoison.storage.history.verify import verify
-from unpoison.storage.log import TOPICS
 from worlds import action
 
 DATA = Path(__file__).parent / "data"
 
 
-def python_names(name, thing):
-    yield name
-    if inspect.isclass(thing):
-        for member in dir(thing):
-            if member[0] != "_" and not hasattr(Exception, member):
-                yield from python_names(f"{name}.{member}", getattr(thing, member))
-    elif inspect.isfunction(thing):
-        for number, parameter in enumerate(inspect.signature(thing).parameters.values()):
-            place = f" at {number}" if parameter.kind == parameter.POSITIONAL_OR_KEYWORD else ""
-            yield f"{name}({parameter.name}{place})"
-
-
-def command_names(name, command):
-    yield name
-    yield from (f"{name} {flag}" for parameter in command.params for flag in parameter.opts if flag[0] == "-")
-    for word, below in getattr(command, "commands", {}).items():
-        yield from command_names(f"{name} {word}", below)
-
-
-def surface():
-    return {
-        *(line for name in unpoison.__all__ for line in python_names(name, getattr(unpoison, name))),
-        *(line for name in langgraph.__all__ for line in python_names(f"langgraph.{name}", getattr(langgraph, name))),
-        *command_names("unpoison", typer.main.get_command(build_app())),
-        *(f"UNPOISON_{name.upper()}" for name in Settings.model_fields),
-        *(f"topic {topic}" for topic in TOPICS),
-    }
-
-
-def test_the_public_surface_keeps_all_that_was_released():
-    released, current = set((DATA / "public.txt").read_text().splitlines()), surface()
+def test_the_public_surface_keeps_all_that_was_released(tmp_path):
+    released, current = set((DATA / "public.txt").read_text().splitlines()), surface(tmp_path)
     assert released - current == set(), "these were released, and can never be taken back"
     assert current - released == set(), "add these to data/public.txt, if they are meant to be public for ever"
+
+
+def test_every_command_takes_json():
+    def leaves(command):
+        below = getattr(command, "commands", {}).values()
+        return [leaf for one in below for leaf in leaves(one)] or [command]
+
+    assert all(any("--json" in one.opts for one in leaf.params) for leaf in leaves(typer.main.get_command(build_app())))
 
 
 @pytest.mark.parametrize("view", ["kept", "lost"])

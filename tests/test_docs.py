@@ -2,7 +2,7 @@
 
 `python` blocks share one process. In a `console` block, each `$` line runs in a shell and must succeed, and the lines
 under it must be in its output, with `...` for anything. `json` blocks are actions or admin commands. A block whose
-language is followed by a file name is saved under it.
+language is followed by a file name is saved under it, and a `practice.jsonl` is imported first.
 """
 
 import json
@@ -46,6 +46,8 @@ def test_examples_run(page, tmp_path):
     for _, file, text in blocks(page):
         if file:
             (tmp_path / file).write_text(text)
+    if (tmp_path / "practice.jsonl").exists():
+        run("unpoison", "import", "practice.jsonl")
     if program := "\n".join(text for language, file, text in blocks(page) if language == "python" and not file):
         run(sys.executable, "-c", program)
     for language, file, text in blocks(page):

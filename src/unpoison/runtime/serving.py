@@ -2,9 +2,11 @@
 
 import gc
 import logging
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 from unpoison.core.errors import UnpoisonError
 from unpoison.runtime.health import Health
@@ -62,8 +64,9 @@ def _serve(name: ServiceName, settings: Settings) -> None:
 
     def ready() -> None:
         logger.info("ready")
-        if settings.ready_file:
-            settings.ready_file.touch()
+        # No setting, and not public: this is how `dev up` learns that its service is ready.
+        if file := os.environ.get("UNPOISON_READY_FILE"):
+            Path(file).touch()
 
     # Batches make many short-lived objects with no cycles. A full collection could also fall into a pause.
     gc.set_threshold(50_000, 20, 100)

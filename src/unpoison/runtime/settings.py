@@ -39,7 +39,6 @@ class Settings(BaseSettings):
     approve_irreversible: bool = False
     approval_seconds: float = Field(3600, gt=0)
     config: Path | None = None
-    ready_file: Path | None = None
     http: str | None = None
     log_format: Literal["text", "json"] = "text"
     stuck_seconds: float = Field(300, gt=0)
