@@ -94,6 +94,18 @@ def test_view_takes_a_batch_only_at_its_start(store):
     assert view.fields({0: ["f"]}, (0, 0, 0, 0)) == {0: [None]}
 
 
+def test_view_answers_other_calls_beside_a_commit_and_after_one_that_nobody_awaits(store):
+    view = store.view
+    fitting, stale = Batch(start=None, head=Head(1, 0, 0)), Batch(start=7, head=Head(8, 0, 0))
+    with view.committing(0, fitting) as first, view.committing(1, stale) as second:
+        assert view.posted("note") is None
+        assert (second(), first()) == ("moved", "done")
+    with view.committing(1, stale):
+        pass
+    assert commit(view, 1, 2) == "done"
+    assert view.heads()[:2] == [Head(2, 0, 0), None]
+
+
 def test_view_grows_lists_and_scans_by_prefix(store):
     view, slot = store.view, (ODD, ODD)
     commit(view, None, 1, {slot: b"[]", ("a", "bc"): b"1", ("ab", "c"): b"2", ("a", "bd"): b"3", ("a", "c"): b"4"})

@@ -202,6 +202,20 @@ def test_a_damaged_snapshot_gives_way_to_an_older_one(make_world, part, change):
     assert world.verify().warnings == []
 
 
+def test_a_batch_counts_large_actions_at_their_size_and_not_their_pointers(make_world):
+    world = make_world("embedded", shards=1)
+    view, sizes = world.store.view, []
+    commit = view.commit
+
+    def counting(shard, batch):
+        sizes.append(batch.head.position - batch.start)
+        return commit(shard, batch)
+
+    view.commit = counting
+    published = world.swarm.publish(action(f"a{n}", "p", ("set", "k", "x" * 2**20)) for n in range(12))
+    assert (published.applied, sizes) == (12, [4, 4, 4])
+
+
 def test_appends_cost_the_same_on_a_long_list(make_world):
     world = make_world("embedded", shards=1, snapshot_actions=10**6)
     view, traffic = world.store.view, []

@@ -4,7 +4,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
-from simulation.memory import Shard
+from simulation.memory import MemoryView, Shard
 from unpoison.core.errors import Unavailable
 from unpoison.storage.history.archive import Archive
 from unpoison.storage.store import Store
@@ -206,6 +206,8 @@ class _View(_Adapter):
             return result
 
         return self._process.call("commit", land, durable=True)
+
+    committing = MemoryView.committing
 
     def wait(self, shard, position, timeout_seconds):
         process, there = self._process, partial(self._inner.wait, shard, position, 0)

@@ -7,6 +7,7 @@ from unpoison.core.fold import join_lists
 from unpoison.core.routing import Layout
 from unpoison.storage.log import TOPICS, Fetched
 from unpoison.storage.view import Head, require, slot_name
+from unpoison.storage.view.sqlite import SqliteView
 
 
 class MemoryLog:
@@ -196,6 +197,8 @@ class MemoryView:
             mine.lines = [line for line in mine.lines if line not in dropped]
         mine.head = batch.head
         return "done"
+
+    committing = SqliteView.committing
 
     def stage(self, shard, name, writes, values):
         mine = self.shards[shard]

@@ -4,6 +4,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from simulation import faults
 from unpoison.core.rounds import Claim
 from unpoison.storage import sealed
 from unpoison.storage.history import building, replay
@@ -14,18 +15,19 @@ from unpoison_replayer.sweep import Sweep
 
 
 def _before_commit(patch, change):
-    commit = ShardJournal._commit
+    commit = faults._View.commit
 
-    def changed(journal, batch):
-        change(journal, batch)
-        return commit(journal, batch)
+    def changed(view, shard, batch):
+        if batch.start is not None and batch.head.position != batch.start:
+            change(view, shard, batch)
+        return commit(view, shard, batch)
 
-    patch.setattr(ShardJournal, "_commit", changed)
+    patch.setattr(faults._View, "commit", changed)
 
 
 def no_position_check(patch):
-    def from_wherever_the_view_is(journal, batch):
-        head = journal._store.view.heads()[journal._shard]
+    def from_wherever_the_view_is(view, shard, batch):
+        head = view.heads()[shard]
         batch.start = head and head.position
 
     _before_commit(patch, from_wherever_the_view_is)
@@ -34,7 +36,7 @@ def no_position_check(patch):
 def _restore_without(patch, *, fields="", lines="", round=False):
     """A lost view comes back with the right values, but without something else."""
 
-    def forget(journal, batch):
+    def forget(view, shard, batch):
         if batch.head.position <= batch.head.ready_at:
             batch.fields = {name: text for name, text in batch.fields.items() if name[0] not in fields}
             batch.index = [line for line in batch.index if line[0] not in lines]

@@ -148,3 +148,35 @@ def test_a_new_replayer_sweeps_through_a_refused_action_that_is_pruned(store):
     assert publishing.verdict_of(store, slipped).status == "applied"
     owner_of_all(store, Replayer).step()
     assert dict(read_all(store)) == {"acme": {"n": b"5"}}
+
+
+def test_a_view_is_rebuilt_although_a_prune_deletes_the_base_that_it_starts_from(store):
+    snapshotter = owner_of_all(store, Snapshotter, every_actions=1, every_seconds=1)
+    replayer = owner_of_all(store, Replayer, retention_seconds=100)
+
+    def prune_once_more():
+        for _ in range(10):
+            send(store, store.clock.secret())
+        for _ in range(8):
+            store.catch_up()
+            snapshotter.step()
+            store.clock.sleep(60)
+            replayer.step()
+
+    prune_once_more()
+    shard, get, pruned = store.layout.shard_of("acme"), store.objects.get, []
+
+    def getting(name):
+        if name.startswith(f"snapshots/{shard}/"):
+            del store.objects.get
+            prune_once_more()
+            pruned.append(get(name) is None)
+        return get(name)
+
+    store.view.clear(shard)
+    store.objects.get = getting
+    late = journal(store)
+    late.step()
+    late.step()
+    assert pruned == [True]
+    assert dict(read_all(store)) == {"acme": {"n": b"20"}}

@@ -18,8 +18,8 @@ from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.store import Store
 from unpoison.storage.view import Batch, Head
 
-Parsed = tuple[int, bytes, Action | None, Verdict | None]
-"""An offset, the record, its action or what is left of it, and a verdict if the record alone decides one."""
+Parsed = tuple[int, bytes, Action | None, Verdict | None, int]
+"""An offset, the record, its action or what is left of it, a verdict if the record alone decides one, and the action's size."""
 
 _MISFITS_KEPT = 20
 _REMEMBERED_KEYS = 4096
@@ -40,14 +40,14 @@ def parse(store: Store, shard: int, offset: int, record: bytes) -> Parsed:
                 data = record
                 raise Invalid(f"its blob {pointer.blob} holds another action")
     except Invalid as error:
-        return offset, record, salvage(data, layout), Verdict("refused", "invalid", str(error))
+        return offset, record, salvage(data, layout), Verdict("refused", "invalid", str(error)), len(data)
     if (home := layout.shard_of(action.partition)) != shard:
         detail = (
             f"partition {action.partition!r} belongs on shard {home}, and was sent to shard {shard}. Key each record "
             "by its partition, and route as Java does (librdkafka: partitioner=murmur2_random)"
         )
-        return offset, record, action, Verdict("refused", "misrouted", detail)
-    return offset, record, action, None
+        return offset, record, action, Verdict("refused", "misrouted", detail), len(data)
+    return offset, record, action, None, len(data)
 
 
 class Folding:
@@ -72,13 +72,29 @@ class Folding:
         self._store, self._shard, self._head, self._carriers = store, shard, head, carriers
         self._indexer = index.Indexer(compressor)
 
-    def batch(self, records: Sequence[Parsed], position: int, horizon: int) -> Batch:
-        """Copies below `horizon` are forgotten, whether or not they are deleted yet."""
+    def read(self, records: Sequence[Parsed], horizon: int) -> None:
+        """Ask the view all that the batch needs. Copies below `horizon` are forgotten, even if not yet deleted."""
+        self._actions, self._duplicates = self._judge(records, horizon)
+        self._ops = [
+            (offset, (action.partition, op.key), op)
+            for offset, action, accepted, _, _ in self._actions
+            if accepted
+            for op in action.ops
+        ]
+        self._stored = self._values(fold.needs_value(self._ops))
+        position = self._head.position
+        older = [first for first in self._duplicates.values() if first < position]
+        self._older = ViewLineage(self._store).verdicts_at(self._shard, older, position) if older else {}
+
+    def batch(self, position: int) -> Batch:
+        """Asks the view nothing, so it can run while the view writes another shard's batch."""
         head, indexer = self._head, self._indexer
-        actions, duplicates = self._judge(records, horizon)
-        indexer.actions(actions)
-        writes = self._fold(actions)
-        self._answer_duplicates(duplicates)
+        indexer.actions(self._actions)
+        writes = self._fold()
+        for offset, first in self._duplicates.items():
+            self.verdicts[offset] = Verdict(
+                "duplicate", first=self.verdicts.get(first, self._older.get(first, APPLIED))
+            )
         for offset, verdict in self.verdicts.items():
             indexer.verdict(offset, verdict)
         return Batch(
@@ -92,7 +108,7 @@ class Folding:
 
     def _judge(self, records: Sequence[Parsed], horizon: int) -> tuple[list[index.Indexed], dict[int, int]]:
         store, shard, round = self._store, self._shard, self._head.round
-        ids = [action.id for _, _, action, _ in records if action]
+        ids = [action.id for _, _, action, _, _ in records if action]
         stored = store.view.fields({shard: ["i" + identity for identity in ids]}, store.at(shard, self._head.position))
         seen = {
             identity: tuple(copy for copy in index.copies(field) if horizon <= copy[1] < self._head.position)
@@ -101,7 +117,7 @@ class Folding:
         }
         indexed: list[index.Indexed] = []
         duplicates: dict[int, int] = {}
-        for offset, record, action, verdict in records:
+        for offset, record, action, verdict, _ in records:
             if action is not None:
                 copies: tuple[index.Copy, ...] = ((action.partition, offset),)
                 if earlier := seen.get(action.id):
@@ -128,45 +144,34 @@ class Folding:
         recovery, how = min(taints.items())
         return verdict or Verdict("refused", "tainted", f"{how}, which the recovery {recovery!r} took out")
 
-    def _fold(self, actions: list[index.Indexed]) -> fold.Writes:
-        ops = [
-            (offset, (action.partition, op.key), op)
-            for offset, action, accepted, _, _ in actions
-            if accepted
-            for op in action.ops
-        ]
-        needed, remembered = fold.needs_value(ops), self._remembered
+    def _values(self, needed: list[Slot]) -> dict[Slot, bytes | None]:
+        remembered = self._remembered
         stored = {slot: remembered[slot] for slot in needed if slot in remembered}
         if slots := [slot for slot in needed if slot not in stored]:
             head, values = self._store.view.values(self._shard, slots, shallow=True)
             if head is None or head.position != self._head.position:
                 raise Moved
             stored.update(zip(slots, values, strict=True))
-        delta = fold.Delta(stored)
+        return stored
+
+    def _fold(self) -> fold.Writes:
+        delta = fold.Delta(self._stored)
         state, apply = delta.state, fold.apply
-        for offset, slot, op in ops:
+        for offset, slot, op in self._ops:
             if misfit := apply(state, slot, op):
                 earlier = self.verdicts.get(offset, APPLIED).misfits
                 self.verdicts[offset] = Verdict("applied", misfits=(*earlier, misfit)[:_MISFITS_KEPT])
         writes = delta.writes()
-        self._remember(needed, writes)
+        self._remember(writes)
         return writes
 
-    def _remember(self, needed: list[Slot], writes: fold.Writes) -> None:
+    def _remember(self, writes: fold.Writes) -> None:
         remembered = self._remembered
         if len(remembered) > _REMEMBERED_KEYS:
             remembered.clear()
         for slot in writes.values.keys() & remembered.keys():
             del remembered[slot]
-        for slot in needed:
+        for slot in self._stored:
             data = writes.values.get(slot, b"[]")  # Only a list that has at most grown is not among the values.
             if data is None or len(data) <= _REMEMBERED_BYTES:
                 remembered[slot] = data
-
-    def _answer_duplicates(self, duplicates: dict[int, int]) -> None:
-        if duplicates:
-            position = self._head.position
-            older = [first for first in duplicates.values() if first < position]
-            firsts = ViewLineage(self._store).verdicts_at(self._shard, older, position) | self.verdicts
-            for offset, first in duplicates.items():
-                self.verdicts[offset] = Verdict("duplicate", first=firsts.get(first, APPLIED))

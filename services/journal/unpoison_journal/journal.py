@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from itertools import islice
 
 from msgspec.structs import replace
 
-from unpoison.core.errors import HistoryGap, Unavailable
+from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
 from unpoison.core.routing import Place
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.storage.history.parts import Preloading
@@ -23,6 +24,9 @@ _CHECK_SECONDS = 0.25
 _BARRIER_POLL_SECONDS = 0.002
 _BACKLOG_RECORDS = 20_000
 _OVERLAP_RECORDS = 200
+_SHARDS_AT_ONCE = 8
+_POLL_RECORDS = 4 * BATCH_RECORDS
+_ENOUGH_RECORDS = 16 * BATCH_RECORDS
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +44,6 @@ class Journal:
         self._reached: dict[int, int] = {}
         self._standing_since: dict[int, float] = {}
         self._checked: float | None = None
-        self._pool = ThreadPoolExecutor(3, "unpoison-fold")
         self._preloading = Preloading(store, self._rounds)
 
     def step(self, wait_seconds: float = 0) -> bool:
@@ -48,11 +51,12 @@ class Journal:
         try:
             self._check_shards()
             self._fetch(0 if self._preloading.step(self._shards) else wait_seconds)
-            busy = {shard: journal for shard, journal in self._shards.items() if journal.has_work}
-            self._fold(busy)
+            busy = [shard for shard, journal in self._shards.items() if journal.has_work]
+            for first in range(0, len(busy), _SHARDS_AT_ONCE):
+                self._fold(busy[first : first + _SHARDS_AT_ONCE])
             for shard, journal in list(self._shards.items()):
                 if journal.has_to_forget and not journal.standing:
-                    busy[shard] = journal
+                    busy.append(shard)
                     self._advance(shard, journal.forget)
             return self._pass_barriers() or bool(busy)
         except BaseException:
@@ -74,15 +78,20 @@ class Journal:
             raise
         return journal.verdicts.get(offset, APPLIED) if journal.head.position > offset else None
 
-    def _fold(self, busy: dict[int, ShardJournal]) -> None:
-        steps: dict[int, Callable[[], None]] = {shard: journal.step for shard, journal in busy.items()}
-        if not self._store.drive and sum(len(journal.pending) >= _OVERLAP_RECORDS for journal in busy.values()) > 1:
-            # Python folds one shard's batch while Redis writes another's.
-            futures = {shard: self._pool.submit(step) for shard, step in steps.items()}
-            wait(futures.values())
-            steps = {shard: future.result for shard, future in futures.items()}
-        for shard, step in steps.items():
-            self._advance(shard, step)
+    def _fold(self, shards: list[int]) -> None:
+        """Redis answers nothing while it writes. So all reads come first, and the rest is done beside its writing."""
+        journals = {shard: self._shards[shard] for shard in shards}
+        loaded = any(len(journal.pending) >= _OVERLAP_RECORDS for journal in journals.values())
+        for shard, journal in journals.items():
+            self._advance(shard, journal.read)
+        with ExitStack() as sent:
+            finishes = {shard: journal.write(sent) for shard, journal in journals.items() if shard in self._shards}
+            if loaded:
+                self._poll(0)
+                for journal in islice((one for one in self._shards.values() if not one.standing), _SHARDS_AT_ONCE):
+                    journal.parse_ahead()
+            for shard, finish in finishes.items():
+                self._advance(shard, finish)
 
     def _advance(self, shard: int, work: Callable[[], None]) -> None:
         try:
@@ -138,8 +147,14 @@ class Journal:
                 logger.info("shard %d: building the view from position %d to %d", shard, head.position, end)
         if head.position < head.ready_at or not self.ready:
             self._rounds.refresh()
-        if (head := restored(store, ledger, shard, head)) is None:
-            return
+        prunes = len(ledger.prunes)
+        try:
+            if (head := restored(store, ledger, shard, head)) is None:
+                return
+        except Corrupt:
+            if len(self._rounds.refresh().prunes) == prunes:
+                raise
+            return  # A later prune has deleted the base. The next try starts from the new one.
         self._reached[shard] = head.position
         self._shards[shard] = ShardJournal(store, self._rounds, shard, head)
         if head.kept and head.position < ledger.prunes[-1].barriers[shard]:
@@ -154,10 +169,12 @@ class Journal:
                 self._refill(shard)
         standing = any(journal.standing for journal in self._shards.values())
         timeout = min(wait_seconds, _BARRIER_POLL_SECONDS) if standing else wait_seconds
+        self._poll(0 if any(journal.has_work for journal in self._shards.values()) else timeout)
+
+    def _poll(self, timeout_seconds: float) -> None:
         backlogs = [len(journal.pending) for journal in self._shards.values() if journal.has_work]
-        # Kafka hands over one shard's records at a time, and only batches of several shards can overlap.
-        if not backlogs or (len(backlogs) < len(self._shards) and max(backlogs) < _BACKLOG_RECORDS // 2):
-            for batch in self._reader.poll(0 if backlogs else timeout, 4 * BATCH_RECORDS):
+        if sum(backlogs) < _ENOUGH_RECORDS:
+            for batch in self._reader.poll(timeout_seconds, _POLL_RECORDS):
                 self._take(batch)
 
     def _take(self, batch: Fetched) -> None:
@@ -211,6 +228,5 @@ class Journal:
         return bool(passing)
 
     def close(self) -> None:
-        self._pool.shutdown()
         self._reader.close()
         self._group.close()

@@ -1,6 +1,8 @@
 """One shard's journal: folds its records in order, and stands at each barrier until the round is decided."""
 
 import logging
+from collections.abc import Callable
+from contextlib import ExitStack
 
 import zstandard
 from msgspec.structs import replace
@@ -16,7 +18,7 @@ from unpoison.storage.history.rollback import rollback
 from unpoison.storage.history.rounds import Rounds
 from unpoison.storage.log import Record
 from unpoison.storage.store import Store
-from unpoison.storage.view import Batch, Head
+from unpoison.storage.view import Batch, Committed, Head
 from unpoison_journal.batch import Folding, Moved, Parsed, parse
 from unpoison_journal.pruned import forgetting
 
@@ -40,6 +42,9 @@ class ShardJournal:
         self.standing: int | None = None
         """The round at whose barrier the shard waits."""
         self._store, self._rounds, self._shard = store, rounds, shard
+        self._parsed: list[Parsed] = []
+        """The first of `pending`."""
+        self._read: tuple[Folding, int] | None = None
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._remembered: dict[Slot, bytes | None] = {}
         self._carriers = Carriers(rounds.refresh(head.round))
@@ -66,28 +71,55 @@ class ShardJournal:
 
     def step(self) -> None:
         """Fold one batch, up to the next barrier. After any error this object is spent, and must be made anew."""
-        records: list[Parsed] = []
-        store, shard, pending, duplicates = self._store, self._shard, self.pending, self.duplicates
-        barrier, size = None, 0
-        for offset, record in pending[:BATCH_RECORDS]:
+        self.read()
+        with ExitStack() as sent:
+            self.write(sent)()
+
+    def parse_ahead(self) -> Barrier | None:
+        """Decode the next batch's records. Returns the barrier that ends it, if one does."""
+        store, shard, records, duplicates = self._store, self._shard, self._parsed, self.duplicates
+        size = sum(parsed[4] for parsed in records)
+        for offset, record in self.pending[len(records) : BATCH_RECORDS]:
+            if size >= _BATCH_BYTES:
+                break
             known = duplicates.pop(offset, None) if duplicates else None
-            parsed = (offset, record, None, known) if known else parse(store, shard, offset, record)
+            parsed = (offset, record, None, known, len(record)) if known else parse(store, shard, offset, record)
             if parsed[2] is None and (barrier := decode_barrier(record)):
                 if self._is_genuine(barrier):
-                    break
-                barrier, parsed = None, (offset, record, None, _FORGED)
+                    return barrier
+                parsed = (offset, record, None, _FORGED, len(record))
             records.append(parsed)
-            if (size := size + len(record)) >= _BATCH_BYTES:
-                break
-        del pending[: len(records)]
+            size += parsed[4]
+        return None
+
+    def read(self) -> None:
+        """The first half of `step`: take the next batch's records, and ask the view about them."""
+        barrier = self.parse_ahead()
+        records, self._parsed = self._parsed, []
+        del self.pending[: len(records)]
         position = self.pending[0][0] if self.pending else self.fetched
         if position > self.head.position:
             folding = Folding(self._store, self._shard, self.head, self._carriers, self._compressor, self._remembered)
-            self._commit(folding.batch(records, position, self._horizon))
-            self.verdicts = folding.verdicts
-            self._tell_operator(folding.verdicts)
+            folding.read(records, self._horizon)
+            self._read = folding, position
         if barrier:
             self.standing = barrier.barrier
+
+    def write(self, sent: ExitStack) -> Callable[[], None]:
+        """The second half: fold what was read, and send it. Returns a function that waits until the view has it."""
+        if self._read is None:
+            return lambda: None
+        (folding, position), self._read = self._read, None
+        batch = folding.batch(position)
+        head, verdicts = batch.head, folding.verdicts
+        result = sent.enter_context(self._store.view.committing(self._shard, batch))
+
+        def finish() -> None:
+            self._heed(result(), head)
+            self.verdicts = verdicts
+            self._tell_operator(verdicts)
+
+        return finish
 
     def _is_genuine(self, barrier: Barrier) -> bool:
         claim = self._rounds.claimed(barrier.barrier)
@@ -128,11 +160,13 @@ class ShardJournal:
         self._commit(batch)
 
     def _commit(self, batch: Batch) -> bool:
-        result = self._store.view.commit(self._shard, batch)
+        return self._heed(self._store.view.commit(self._shard, batch), batch.head)
+
+    def _heed(self, result: Committed, head: Head) -> bool:
         if result == "moved":
             raise Moved
         if result == "done":
-            self.head = batch.head
+            self.head = head
         return result == "done"
 
     def _tell_operator(self, verdicts: dict[int, Verdict]) -> None:

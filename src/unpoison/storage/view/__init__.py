@@ -1,6 +1,7 @@
 """The view: what journals derive from the log. Each shard's part changes atomically, and can be rebuilt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Literal, Protocol
 
 from msgspec import Struct
@@ -15,6 +16,7 @@ VERSION = 1
 Range = tuple[str, str, int]
 """Index lines from the first string up to, but without, the second; and how many. A negative count reads from the end."""
 Values = Mapping[Slot, bytes | None]
+Committed = Literal["done", "moved", "unstaged"]
 
 
 class Head(Struct, frozen=True):
@@ -61,8 +63,11 @@ class View(Protocol):
 
     def ranges(self, ranges: Mapping[int, Sequence[Range]], cut: Cut) -> dict[int, list[list[str]]]: ...
 
-    def commit(self, shard: int, batch: Batch) -> Literal["done", "moved", "unstaged"]:
+    def commit(self, shard: int, batch: Batch) -> Committed:
         """Write all of the batch, or nothing: `moved` if the position differs, `unstaged` if the stage does."""
+
+    def committing(self, shard: int, batch: Batch) -> AbstractContextManager[Callable[[], Committed]]:
+        """Begin a `commit`, and give a function that waits for it. A server works on it meanwhile."""
 
     def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
         """Add to a stage that has had `writes` writes. A stage that missed one is never taken over."""

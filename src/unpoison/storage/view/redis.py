@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal, TypeVar
+from itertools import chain
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 import msgspec
@@ -14,7 +15,18 @@ from redis.retry import Retry
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.core.routing import Cut, Layout, Slot
 from unpoison.storage.access import Denied
-from unpoison.storage.view import VERSION, Batch, Head, Range, Values, named_slot, redis_reader, require, slot_name
+from unpoison.storage.view import (
+    VERSION,
+    Batch,
+    Committed,
+    Head,
+    Range,
+    Values,
+    named_slot,
+    redis_reader,
+    require,
+    slot_name,
+)
 from unpoison.storage.view import redis_scripts as scripts
 
 T = TypeVar("T")
@@ -42,6 +54,26 @@ def _calls(asked: Mapping[int, Sequence[T]]) -> Iterator[dict[int, Sequence[T]]]
             call[shard], size = some, size + len(some)
     if call:
         yield call
+
+
+def _commit_arguments(batch: Batch) -> list[bytes | str]:
+    sets: list[str] = []
+    deletes: list[str] = []
+    tails: list[str] = []
+    if batch.writes:
+        for slot, data in batch.writes.values.items():
+            if data is None:
+                deletes.append(slot_name(slot))
+            else:
+                sets += slot_name(slot), data.decode()
+        for slot, array in batch.writes.tails.items():
+            tails += slot_name(slot), array[1:-1].decode()
+    head, (stage, stage_writes) = batch.head, batch.stage or ("", 0)
+    start = "" if batch.start is None else batch.start
+    scalars = map(str, (start, head.position, head.round, head.ready_at, head.kept, stage, stage_writes))
+    fields = list(chain.from_iterable(batch.fields.items()))
+    lists = [sets, deletes, tails, fields, batch.index, batch.dropped_fields, batch.dropped_lines]
+    return [_pack([*scalars, *lists]), *(part for page in batch.pages.items() for part in page)]
 
 
 class RedisView:
@@ -123,30 +155,37 @@ class RedisView:
     def ranges(self, ranges: Mapping[int, Sequence[Range]], cut: Cut) -> dict[int, list[list[str]]]:
         return self._gather(scripts.RANGES, ranges, cut, _unpack_lines)
 
-    def commit(self, shard: int, batch: Batch) -> Literal["done", "moved", "unstaged"]:
-        if batch.start is None or not self._offered:  # An empty shard may mean that Redis has lost the script too.
+    def commit(self, shard: int, batch: Batch) -> Committed:
+        with self.committing(shard, batch) as result:
+            return result()
+
+    @contextmanager
+    def committing(self, shard: int, batch: Batch) -> Iterator[Callable[[], Committed]]:
+        arguments, pool, answered = _commit_arguments(batch), self._redis.connection_pool, False
+
+        def result() -> Committed:
+            nonlocal answered
             with self._using():
+                try:
+                    reply = connection.read_response()
+                except redis.exceptions.NoScriptError:
+                    reply = self._run(scripts.COMMIT, shard, *arguments)
+            answered = True
+            return "done" if reply == b"done" else "moved" if reply == b"moved" else "unstaged"
+
+        with self._using():
+            if batch.start is None or not self._offered:  # An empty shard may mean that Redis has lost the script too.
                 self._redis.hset(self._reader, mapping=redis_reader.fields(self._reader, self._root, self._layout))
-            self._offered = True
-        sets: list[str] = []
-        deletes: list[str] = []
-        tails: list[str] = []
-        if batch.writes:
-            for slot, data in batch.writes.values.items():
-                if data is None:
-                    deletes.append(slot_name(slot))
-                else:
-                    sets += slot_name(slot), data.decode()
-            for slot, array in batch.writes.tails.items():
-                tails += slot_name(slot), array[1:-1].decode()
-        head, (stage, stage_writes) = batch.head, batch.stage or ("", 0)
-        start = "" if batch.start is None else batch.start
-        scalars = map(str, (start, head.position, head.round, head.ready_at, head.kept, stage, stage_writes))
-        fields = [part for field in batch.fields.items() for part in field]
-        pages = [part for page in batch.pages.items() for part in page]
-        lists = [sets, deletes, tails, fields, batch.index, batch.dropped_fields, batch.dropped_lines]
-        result = self._run(scripts.COMMIT, shard, _pack([*scalars, *lists]), *pages)
-        return "done" if result == b"done" else "moved" if result == b"moved" else "unstaged"
+                self._offered = True
+            connection = pool.get_connection()
+        try:
+            with self._using():
+                connection.send_command("EVALSHA", _DIGESTS[scripts.COMMIT], 1, self._stems[shard], *arguments)
+            yield result
+        finally:
+            if not answered:  # Or its next user would get this reply.
+                connection.disconnect()
+            pool.release(connection)
 
     def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
         if writes == 0:

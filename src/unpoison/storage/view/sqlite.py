@@ -2,16 +2,16 @@
 
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Literal
 
 from msgspec.structs import astuple
 
 from unpoison.core.fold import join_lists
 from unpoison.core.routing import Cut, Slot
 from unpoison.storage.sqlite import Database
-from unpoison.storage.view import Batch, Head, Range, Values, named_slot, require, slot_name
+from unpoison.storage.view import Batch, Committed, Head, Range, Values, named_slot, require, slot_name
 
 # Names are blobs, because SQLite's text may not hold U+0000.
 _SCHEMA = """
@@ -122,7 +122,7 @@ class SqliteView:
         for shard in shards:
             require(shard, positions.get(shard), cut)
 
-    def commit(self, shard: int, batch: Batch) -> Literal["done", "moved", "unstaged"]:
+    def commit(self, shard: int, batch: Batch) -> Committed:
         with self._db.transaction(write=True) as db:
             stored, head = _head(db, shard), batch.head
             if (stored.position if stored else None) != batch.start:
@@ -149,6 +149,10 @@ class SqliteView:
                 _each(db, "DELETE FROM lines WHERE shard = ? AND line = ?", lines)
             db.execute("REPLACE INTO heads VALUES (?, ?, ?, ?, ?)", (shard, *astuple(head)))
         return "done"
+
+    def committing(self, shard: int, batch: Batch) -> AbstractContextManager[Callable[[], Committed]]:
+        result = self.commit(shard, batch)
+        return nullcontext(lambda: result)
 
     def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
         with self._db.transaction(write=True) as db:
