@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 from unpoison.core.action import Action, Read
 from unpoison.core.errors import Refused, Tainted
-from unpoison.core.routing import Place
 from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Verdict
 from unpoison.sdk.approving import approval
@@ -126,15 +125,14 @@ class BaseThread:
             try:
                 record = publishing.record_of(self._store, self._link(step._finished(), step))
                 place = publishing.send(self._store, record)
-                verdict = publishing.verdict_of(self._store, place, record)
-                repeated = step._may_repeat and self._is_duplicate(place)
+                verdict = publishing.own_verdict(self._store, place, record)
             except BaseException:
                 self._abandon(step)
                 if record:
                     # It may have arrived or not. Following it could break the chain, so it becomes a parent.
                     self._carried_parents[step.id] = None
                 raise
-            if repeated:
+            if step._may_repeat and verdict.status == "duplicate":
                 # The first copy knows nothing of what this thread has taken in since.
                 self._abandon(step)
                 self._carried_parents.update({} if step.id == self._last else {step.id: None})
@@ -147,13 +145,7 @@ class BaseThread:
                     self._carried_parents.pop(parent, None)
         for owner in (step._outer, None if self._saga else step._node):
             step._hand_over(owner, published=True)
-        self._heed(step.id, verdict)
-
-    def _is_duplicate(self, place: Place) -> bool:
-        shard, offset = place
-        self._store.wait_for(shard, offset + 1)
-        verdict = ViewLineage(self._store).verdicts(shard, offset, offset + 1).get(offset)
-        return verdict is not None and verdict.status == "duplicate"
+        self._heed(step.id, verdict.first or verdict)
 
     def _heed(self, action: str, verdict: Verdict) -> None:
         if verdict.reason == "tainted":

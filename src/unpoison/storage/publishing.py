@@ -44,12 +44,17 @@ def send(store: Store, record: Outgoing) -> Place:
     return record[0], store.log.append("actions", [record])[0]
 
 
-def verdict_of(store: Store, place: Place, record: Outgoing | None = None) -> Verdict:
-    """For a duplicate, the verdict of the first copy."""
+def own_verdict(store: Store, place: Place, record: Outgoing | None = None) -> Verdict:
     shard, offset = place
     if (verdict := store.judge(place, record[2]) if store.judge and record else None) is None:
         store.wait_for(shard, offset + 1)
         verdict = ViewLineage(store).verdicts(shard, offset, offset + 1).get(offset, APPLIED)
+    return verdict
+
+
+def verdict_of(store: Store, place: Place, record: Outgoing | None = None) -> Verdict:
+    """For a duplicate, the verdict of the first copy."""
+    verdict = own_verdict(store, place, record)
     return verdict.first or verdict
 
 
