@@ -77,6 +77,26 @@ def test_a_selector_that_is_wrong_or_matches_nothing_is_refused(embedded, select
         embedded.swarm.plan(select=select)
 
 
+def test_a_range_of_time_takes_a_compact_date_and_spares_unpoisons_own_records(embedded):
+    swarm, own = embedded.swarm, "$unpoison/drill"
+    swarm.publish(
+        action(identity, partition, ("set", identity, 1), time=f"2026-{month}-02T00:00Z")
+        for identity, partition, month in (("old", "p", "02"), ("new", "p", "03"), ("result", own, "03"))
+    )
+    swarm.recover(select={"since": "20260301"})
+    assert (swarm.state("p"), swarm.state(own)) == ({"old": 1}, {"result": 1})
+    swarm.recover(select={"since": "20260301"}, partition=own)
+    assert swarm.state(own) == {}
+
+
+def test_a_plan_says_what_other_recoveries_hold_out_already(embedded):
+    swarm = embedded.swarm
+    swarm.publish([action("a", "p", ("set", "k", 1)), action("b", "p", ("set", "j", 1))])
+    assert swarm.recover(["a"]).warnings == []
+    (warning,) = swarm.plan(["a", "b"]).warnings
+    assert "already hold out 1 of these 2 actions" in warning
+
+
 @pytest.mark.parametrize(("risk", "costs", "choice"), [(0.1, [12, 13], "data"), (0.2, [22, 13], "context")])
 def test_a_what_if_takes_the_cheapest(risk, costs, choice):
     reaches = {

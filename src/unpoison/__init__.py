@@ -1,6 +1,6 @@
 """Take one bad action, and all that was derived from it, out of a running swarm of AI agents.
 
-The names here are the whole public interface. Every submodule is private.
+The names here and in `unpoison.langgraph` are the whole public interface. Every other submodule is private.
 """
 
 from importlib import import_module

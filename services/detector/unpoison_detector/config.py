@@ -69,7 +69,7 @@ def load_config(path: Path | None) -> Config:
         return Config()
     where = f"the file {path}, which UNPOISON_CONFIG names,"
     try:
-        file = msgspec.convert(tomllib.loads(path.expanduser().read_text("utf-8")), _File)
+        file = msgspec.convert(tomllib.loads(path.expanduser().read_text("utf-8-sig")), _File)
     except OSError as error:
         raise UnpoisonError(f"{where} cannot be read: {error.strerror}.") from None
     except ValueError as error:

@@ -64,7 +64,6 @@ def target_of(
 
 
 def _moment(name: str, flag: str) -> datetime:
-    """Pydantic would take 2026 or 20260301 for seconds since 1970, and so choose the whole history."""
     try:
         return datetime.fromisoformat(flag)
     except ValueError:

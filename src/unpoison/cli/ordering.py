@@ -25,13 +25,12 @@ def confirm(question: str) -> None:
 def send(store: "Store", kind: "type[Command]", listing: str, **fields: Any) -> dict[str, Any]:
     """`listing` is the command that shows whether this one took effect."""
     from unpoison.core.commands import build
-    from unpoison.runtime import operators
     from unpoison.sdk import operating
 
     command = build(kind, **operating.envelope(store) | fields)
     try:
         with showing("waiting for the replayer") as progress:
-            return operators.order(store, command, progress)
+            return operating.order(store, command, progress)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(
             f"The command {command.id} may still take effect; `unpoison {listing}` shows whether it did."

@@ -12,11 +12,10 @@ def snapshot(as_json: AsJson = False) -> None:
     Lists the newest snapshot of each shard that has any actions.
     """
     from unpoison.core.commands import TakeSnapshot
-    from unpoison.runtime import operators
     from unpoison.sdk import operating
 
     with connected() as store, showing("taking snapshots") as progress:
-        taken = operators.order(store, TakeSnapshot(**operating.envelope(store)), progress)["snapshots"]
+        taken = operating.order(store, TakeSnapshot(**operating.envelope(store)), progress)["snapshots"]
     if as_json:
         return output.document({"snapshots": taken})
     for one in taken:

@@ -15,7 +15,6 @@ from unpoison.core.errors import Refused
 from unpoison.core.plans import Plan, Report
 from unpoison.core.prices import WhatIf
 from unpoison.core.reach import Reach
-from unpoison.runtime import operators
 from unpoison.sdk import operating
 from unpoison.storage import admin, sealed
 from unpoison.storage.planning.explaining import Costs
@@ -153,7 +152,7 @@ class Api:
             raise Refused("a recovery from the console needs the `max_removed` and `max_effects` of its plan.")
 
         def send(progress: Progress) -> _Result:
-            done = operators.order(self._store, command, progress)
+            done = operating.order(self._store, command, progress)
             return _shown(msgspec.convert(done, Report)) if isinstance(command, Recover | Undo) else _Result({})
 
         return self._start(send)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     JsonValue,
@@ -21,7 +22,12 @@ from unpoison.core.plans import Strategy
 from unpoison.core.reach import Reach
 from unpoison.core.redoing import REDO_GROUP
 
-_Moment = Annotated[datetime, AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC))]
+_Moment = Annotated[
+    datetime,
+    # pydantic would take "20260301" for seconds since 1970, which selects everything.
+    BeforeValidator(lambda given: datetime.fromisoformat(given) if isinstance(given, str) else given),
+    AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC)),
+]
 _Model = TypeVar("_Model", bound=BaseModel)
 _Count = Annotated[int, Field(ge=0, strict=True)]
 _Name = Annotated[str, Field(min_length=1, max_length=1024)]

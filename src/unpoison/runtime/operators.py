@@ -2,14 +2,9 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
-from unpoison.core.commands import Command
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.runtime.settings import Settings
-from unpoison.sdk import operating
-from unpoison.storage.admin import REPAIRED
-from unpoison.storage.progress import Progress
 from unpoison.storage.store import Store
 
 
@@ -30,23 +25,3 @@ def require_own_history(store: Store, settings: Settings) -> None:
             raise UnpoisonError(f"{settings.s3} holds no swarm. Check UNPOISON_S3, or start the services.")
         if recorded.log != store.layout.log:
             raise recorded.changed(store.layout.log, store.layout.shards)
-
-
-def order(store: Store, command: Command, progress: Progress) -> dict[str, Any]:
-    """Gives up when a journal stands still. The replayer would wait for it without end, saying that it is at work."""
-    looked = store.clock.ticks()
-
-    def watch(stage: str, done: int, total: int) -> None:
-        nonlocal looked
-        progress(stage, done, total)
-        if stage != REPAIRED and store.clock.ticks() - looked > store.timeout_seconds:
-            try:
-                store.catch_up()
-            except Unavailable as error:
-                raise Unavailable(
-                    f"the command {command.id} is held up: {error} It may still take effect, and `unpoison history` "
-                    "shows whether it did."
-                ) from error
-            looked = store.clock.ticks()
-
-    return operating.order(store, command, watch)

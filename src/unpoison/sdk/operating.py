@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from unpoison.core.commands import Command, Target
-from unpoison.core.errors import Refused
+from unpoison.core.errors import Refused, Unavailable
 from unpoison.core.plans import Explanation, Plan
 from unpoison.core.prices import WhatIf
 from unpoison.storage import admin
@@ -89,4 +89,20 @@ def envelope(store: Store, id: str | None = None, why: str = "") -> dict[str, An
 
 
 def order(store: Store, command: Command, progress: Progress = quiet) -> dict[str, Any]:
-    return admin.send(store, msgspec.json.decode(command.model_dump_json(exclude_none=True)), progress)
+    """Gives up when a journal stands still. The replayer would wait for it without end, saying that it is at work."""
+    looked = store.clock.ticks()
+
+    def watch(stage: str, done: int, total: int) -> None:
+        nonlocal looked
+        progress(stage, done, total)
+        if stage != admin.REPAIRED and store.clock.ticks() - looked > store.timeout_seconds:
+            try:
+                store.catch_up()
+            except Unavailable as error:
+                raise Unavailable(
+                    f"the command {command.id} is held up: {error} It may still take effect, and `unpoison history` "
+                    "shows whether it did."
+                ) from error
+            looked = store.clock.ticks()
+
+    return admin.send(store, msgspec.json.decode(command.model_dump_json(exclude_none=True)), watch)

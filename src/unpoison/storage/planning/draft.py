@@ -184,8 +184,17 @@ class Draft:
             changes=self.repair.changes(self.cut),
             steps=steps,
             effects=self.effects(),
-            warnings=list(dict.fromkeys([*self.warnings, *_blind_spots(self._store)])),
+            warnings=list(dict.fromkeys([*self.warnings, *self._held_already(), *_blind_spots(self._store)])),
         )
+
+    def _held_already(self) -> Iterator[str]:
+        before = self.repair.held_before
+        count = sum(member.is_step and member.offset in before[member.shard] for member in self.members)
+        if count and not self._undoing:
+            yield (
+                f"earlier recoveries already hold out {count:,} of these {self.removed:,} actions. Those come back only "
+                "when every recovery that holds them is undone."
+            )
 
 
 def _blind_spots(store: Store) -> Iterator[str]:

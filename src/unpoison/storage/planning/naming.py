@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from unpoison.core.commands import Selector, Target
 from unpoison.core.errors import Refused
+from unpoison.core.own import in_ledger, is_own
 from unpoison.core.routing import Cut, Place
 from unpoison.storage.history.browse import Written, browse
 from unpoison.storage.history.lineage import ViewLineage
@@ -41,7 +42,9 @@ def named_places(store: Store, target: Target, cut: Cut, progress: Progress) -> 
         history = browse(
             store, cut, target.partition, lambda done, total: progress("searching the history", done, total)
         )
-        chosen = [(written.shard, written.offset) for written in history if _matches(selector, written)]
+        chosen = [
+            (written.shard, written.offset) for written in history if _matches(selector, written, target.partition)
+        ]
         if not chosen:
             raise Refused(
                 f"no applied action matches {selector.model_dump_json(exclude_none=True)}; nothing was changed."
@@ -50,9 +53,12 @@ def named_places(store: Store, target: Target, cut: Cut, progress: Progress) -> 
     return places
 
 
-def _matches(selector: Selector, written: Written) -> bool:
+def _matches(selector: Selector, written: Written, asked_for: str | None) -> bool:
     fields = written.fields
     if written.verdict.status != "applied" or selector.agent not in (None, fields["agent"]):
+        return False
+    # A range of time must not take sagas' records, answers or drill results. An effect is its agent's own doing.
+    if asked_for is None and is_own(fields["partition"]) and not in_ledger(fields["partition"]):
         return False
     if selector.tool not in (None, fields.get("name")):
         return False

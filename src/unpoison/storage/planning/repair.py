@@ -28,7 +28,7 @@ class Repair:
         self.unstaged: set[Slot] = set()
         self.replayed: list[Replayed] = []
         self._store, self._ledger, self._warn, self._progress = store, ledger, warn, progress
-        self._held_before = ledger.held(ledger.round)
+        self.held_before = ledger.held(ledger.round)
 
     def by_shard(self, slots: Iterable[Slot]) -> dict[int, list[Slot]]:
         grouped: dict[int, list[Slot]] = defaultdict(list)
@@ -69,7 +69,7 @@ class Repair:
 
     def changes(self, cut: Cut) -> list[Change]:
         slots = sorted(slot for slot in self.values if not is_own(slot[0]))
-        before = self._roll_back(slots, self._held_before, cut)
+        before = self._roll_back(slots, self.held_before, cut)
         return [
             Change(*slot, before[slot], self.values[slot])
             for slot in slots
