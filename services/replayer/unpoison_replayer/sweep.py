@@ -75,14 +75,7 @@ class Sweep:
             self._carriers.add(carrier.id, carrier.recovery)
         children = self._lineage.children({carrier.id for _, carrier in pruned}, cut)
         yield from self._lineage.stream([place for place, _, _ in children if place[1] >= first[place[0]]], cut)
-        yield from _refused(self._lineage, first, cut)
-
-
-def _refused(lineage: ViewLineage, start: Cut, cut: Cut) -> Iterator[Entry]:
-    for shard, position in enumerate(cut):
-        verdicts = lineage.verdicts(shard, start[shard], position)
-        places = [(shard, at) for at, verdict in verdicts.items() if verdict.status == "refused"]
-        yield from lineage.stream(places, cut, missing_ok=True)
+        yield from self._lineage.refused(first, cut)
 
 
 def _pruned_carriers(ledger: Ledger) -> list[tuple[int, Carrier]]:
@@ -97,7 +90,7 @@ def carriers_below(store: Store, ledger: Ledger, horizon: Cut, cut: Cut) -> list
     if not ledger.standing():
         return [[] for _ in cut]
     lineage, carriers, found = ViewLineage(store), Carriers(ledger), set[tuple[int, Carrier]]()
-    refused, fresh = list(_refused(lineage, ledger.horizon, cut)), set(_pruned_carriers(ledger))
+    refused, fresh = list(lineage.refused(ledger.horizon, cut)), set(_pruned_carriers(ledger))
     while True:
         found |= fresh
         for _, carrier in fresh:

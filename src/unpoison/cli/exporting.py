@@ -38,15 +38,31 @@ def export(
     draft, count = file.with_name(f".{file.name}.part"), 0
     try:
         with connected() as store, showing("exporting") as progress, draft.open("wb") as lines:
-            for action in Export(store, *_judged(store)).actions(progress):
+            ledger, cut = _judged(store)
+            for action in Export(store, ledger, cut).actions(progress):
                 lines.write(msgspec.json.format(msgspec.json.encode(action), indent=-1) + b"\n")
                 count += 1
+            _warn_of_compensations(store, ledger)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
     if as_json:
         return output.document({"exported": count})
     output.say(f"Wrote {output.count(count, 'action')} to {file}.")
+
+
+def _warn_of_compensations(store: "Store", ledger: "Ledger") -> None:
+    from unpoison.core.own import in_ledger
+    from unpoison.storage import effects
+
+    members = {member for recovery in ledger.standing() for member in recovery.members()}
+    runs = (effects.run_of(store, one.keys[0], one.id) for one in members if one.keys and in_ledger(one.partition))
+    records = (effects.record_of(store, run) for run in runs if run)
+    if waiting := sum(record.compensation in ("due", "held", "attention") for record in records):
+        output.warn(
+            f"the compensation of {output.count(waiting, 'removed effect')} is unfinished, and a swarm that imports "
+            "this file will not know of it. `unpoison effects` shows what is left to do."
+        )
 
 
 def _judged(store: "Store") -> tuple["Ledger", "Cut"]:

@@ -7,6 +7,9 @@ APPROVALS = OWN + "approvals"
 UNATTRIBUTED = (OWN + "langgraph", "unattributed")
 """The count of writes to a graph's Store that no step answers for."""
 DRILL = OWN + "drill"
+STAND_INS = OWN + "stand-ins/"
+"""Actions with no ops, by which an export keeps dependence that its other lines cannot state."""
+READ_STAND_INS = STAND_INS + "reads"
 EFFECTS = OWN + "effects/"
 EFFECT_PARTITIONS = tuple(f"{EFFECTS}{number}" for number in range(64))
 """The effect ledger. It takes only appends, and no recovery holds them out."""
@@ -18,6 +21,10 @@ def is_own(partition: str) -> bool:
 
 def in_ledger(partition: str) -> bool:
     return partition.startswith(EFFECTS)
+
+
+def is_stand_in(partition: str) -> bool:
+    return partition.startswith(STAND_INS)
 
 
 def ledger_partition(key: str) -> str:

@@ -1,6 +1,7 @@
 """The live history as one sequence, which `import` turns into the same state and the same dependences."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -9,53 +10,68 @@ import msgspec
 from unpoison.core.action import Action, Read
 from unpoison.core.decoding import decode_accepted
 from unpoison.core.ledger import Ledger
-from unpoison.core.own import in_ledger, is_own
+from unpoison.core.own import in_ledger, is_own, is_stand_in
 from unpoison.core.routing import Cut, Slot, position_of
+from unpoison.core.spans import OPEN
 from unpoison.storage import blobs
-from unpoison.storage.history.lineage import ViewLineage
-from unpoison.storage.history.provenance import Provenance
 from unpoison.storage.history.records import Records
 from unpoison.storage.history.snapshots import base_contents
 from unpoison.storage.progress import Progress
+from unpoison.storage.stand_ins import StandIns
 from unpoison.storage.store import Store
 
 _BASE_BYTES = 200_000
 
-Live = tuple[int, Action, dict[str, Any]]
-"""An offset, the action, and its fields as written."""
+Live = tuple[int, Action, bytes]
+"""An offset, the action, and its JSON as written."""
 
 
 class Export:
     def __init__(self, store: Store, ledger: Ledger, cut: Cut) -> None:
         self._store, self._ledger, self._cut = store, ledger, cut
         self._held = ledger.held(ledger.round)
-        self._provenance = Provenance(store, ledger, cut)
-        self._last_writes: dict[Slot | str, int] = {}
-        """The offset of the last exported write to each key, and to each partition."""
 
     def actions(self, progress: Progress) -> Iterator[dict[str, Any]]:
-        shards = range(len(self._cut))
+        """Reads the history twice, since a stand-in may have to come long before the action that needs it."""
+        stand_ins, shards = StandIns(self._store, self._ledger, self._cut), range(len(self._cut))
+        for _, (_, action, _), stale in self._merged(partial(progress, "tracing dependence")):
+            stand_ins.note(action, stale)
         for shard in shards:
             yield from self._base(shard)
+        yield from stand_ins.carriers()
+        for shard, (offset, action, record), stale in self._merged(partial(progress, "exporting")):
+            yield from stand_ins.readers(shard, offset)
+            fields = msgspec.json.decode(record, type=dict[str, msgspec.Raw])
+            yield fields | (stand_ins.relinked(action, stale) if action.reads else {})
+        for shard in shards:
+            yield from stand_ins.readers(shard, OPEN)
+
+    def _merged(self, progress: Callable[[int, int], None]) -> Iterator[tuple[int, Live, set[Read]]]:
+        """Each action in the file's order, with its shard and those of its reads that the lines above made stale."""
+        shards = range(len(self._cut))
         streams = [self._live(shard) for shard in shards]
         fronts = {shard: front for shard in shards if (front := next(streams[shard], None))}
+        last_writes: dict[Slot | str, int] = {}
+
+        def is_stale(read: Read, own: str) -> bool:
+            partition = read.partition or own
+            return last_writes.get(partition if read.key is None else (partition, read.key), -1) >= position_of(read.at)
+
         while fronts:
             # A reader goes after what it read. Times only keep the shards level, so that few reads turn stale.
             shard = min(
                 fronts, key=lambda at: (self._must_wait(fronts[at][1], fronts), fronts[at][1].time or "", fronts[at][0])
             )
-            offset, action, fields = fronts[shard]
-            yield self._without_tokens(action, fields)
+            offset, action, _ = fronts[shard]
+            yield shard, fronts[shard], {read for read in action.reads if is_stale(read, action.partition)}
             for op in action.ops:
-                self._last_writes[action.partition, op.key] = self._last_writes[action.partition] = offset
+                last_writes[action.partition, op.key] = last_writes[action.partition] = offset
             if front := next(streams[shard], None):
                 fronts[shard] = front
             else:
                 del fronts[shard]
             if offset % 1000 == 0:
-                progress(
-                    "exporting", sum(fronts[at][0] if at in fronts else self._cut[at] for at in shards), sum(self._cut)
-                )
+                progress(sum(fronts[at][0] if at in fronts else self._cut[at] for at in shards), sum(self._cut))
 
     def _base(self, shard: int) -> Iterator[dict[str, Any]]:
         """What is pruned becomes actions that set the state at the horizon."""
@@ -81,42 +97,17 @@ class Export:
                     if action.blob:
                         action = decode_accepted(record := blobs.fetch(self._store.objects, action.blob))
                     if _is_exported(action.partition):
-                        yield offset, action, dict(msgspec.json.decode(record, type=dict[str, msgspec.Raw]))
+                        yield offset, action, record
 
     def _must_wait(self, action: Action, fronts: dict[int, Live]) -> bool:
         shard_of = self._store.layout.shard_of
         sources = ((fronts.get(shard_of(read.partition or action.partition)), read) for read in action.reads)
         return any(front and front[0] < position_of(read.at) for front, read in sources)
 
-    def _without_tokens(self, action: Action, fields: dict[str, Any]) -> dict[str, Any]:
-        """Tokens belong to one log. In a file, a read means "after the lines above"."""
-        if not action.reads:
-            return fields
-        reads, parents = [], dict.fromkeys(action.parents)
-        for read in action.reads:
-            partition = read.partition or action.partition
-            if self._last_writes.get(partition if read.key is None else (partition, read.key), -1) < position_of(
-                read.at
-            ):
-                reads.append({name: value for name, value in msgspec.to_builtins(read).items() if name != "at"})
-            else:
-                parents.update(dict.fromkeys(self._seen_by(partition, read)))
-        return fields | {"reads": reads, "parents": list(parents)}
-
-    def _seen_by(self, partition: str, read: Read) -> list[str]:
-        """The lines above have written the key again since it was read, so the read's sources are named instead."""
-        provenance, position = self._provenance, position_of(read.at)
-        places = [
-            place
-            for key in provenance.keys(partition, read)
-            for place in provenance.contributors((partition, key), position)
-        ]
-        return [entry.action.id for entry in ViewLineage(self._store).stream(places, self._cut)]
-
 
 def _is_exported(partition: str) -> bool:
     """Open sagas and requests belong to running processes. The effect ledger must come along."""
-    return in_ledger(partition) or not is_own(partition)
+    return in_ledger(partition) or is_stand_in(partition) or not is_own(partition)
 
 
 def _base_ops(partition: str, rows: Iterator[tuple[Slot, bytes]]) -> Iterator[list[dict[str, Any]]]:

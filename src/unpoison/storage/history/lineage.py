@@ -126,6 +126,13 @@ class ViewLineage:
     def entries(self, places: Iterable[Place], cut: Cut) -> list[Entry]:
         return list(self.stream(places, cut))
 
+    def refused(self, start: Cut, cut: Cut) -> Iterator[Entry]:
+        """The refused actions between two cuts, as far as their ids could be read."""
+        for shard, position in enumerate(cut):
+            verdicts = self.verdicts(shard, start[shard], position)
+            places = [(shard, at) for at, verdict in verdicts.items() if verdict.status == "refused"]
+            yield from self.stream(places, cut, missing_ok=True)
+
     def between(self, start: Cut, cut: Cut) -> list[Entry]:
         pages = [
             (shard, page)

@@ -1,7 +1,7 @@
 """Looking back: where a value or an action came from, and what a partition held at the time."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
@@ -50,15 +50,22 @@ class Provenance:
             spans.find(self._ledger.live_spans(shard, offset), position)
         )
 
-    def contributors(self, slot: Slot, position: int) -> list[Place]:
-        """The actions that a read of the key at a position depends on, latest first."""
+    def contributors(self, slot: Slot, position: int, held: Container[int] | None = None) -> list[Place]:
+        """The actions that a read of the key at a position depends on, latest first.
+
+        With `held`, as if those offsets, and no others, had been held out at the time.
+        """
         shard = self._store.layout.shard_of(slot[0])
         end = before = min(position, self._cut[shard])
+
+        def live(at: int) -> bool:
+            return self._live(shard, at, end) if held is None else at >= self._ledger.horizon[shard] and at not in held
+
         reset: list[int] = []
         while not reset and (resets := self._lineage.writes("s", [(slot, 0, before)], self._cut, -64)[0]):
-            reset, before = [at for at in resets if self._live(shard, at, end)][:1], resets[-1]
+            reset, before = [at for at in resets if live(at)][:1], resets[-1]
         (writes,) = self._lineage.writes("w", [(slot, max(reset, default=0), end)], self._cut)
-        return [(shard, at) for at in sorted({*reset, *writes}, reverse=True) if self._live(shard, at, end)]
+        return [(shard, at) for at in sorted({*reset, *writes}, reverse=True) if live(at)]
 
     def _writers(self, partition: str, position: int) -> Iterator[Entry]:
         shard = self._store.layout.shard_of(partition)

@@ -7,7 +7,7 @@ from unpoison.core.dependence import Closure
 from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused, Unavailable
 from unpoison.core.ledger import Ledger, Recovery
-from unpoison.core.own import UNATTRIBUTED, in_ledger
+from unpoison.core.own import READ_STAND_INS, UNATTRIBUTED, in_ledger
 from unpoison.core.plans import Plan, Removal, Strategy
 from unpoison.core.rounds import Member, first_differences
 from unpoison.core.routing import Cut, Place, Slot
@@ -211,6 +211,8 @@ def removals(closure: Closure) -> list[Removal]:
     for place, entry in closure.members.items():
         if entry.is_step:
             action, cause = entry.action, closure.causes[place]
+            if cause.source and closure.members[cause.source].action.partition == READ_STAND_INS:
+                cause = closure.causes[cause.source]
             source = closure.members[cause.source].action.id if cause.source else None
             steps.append(
                 Removal(action.id, action.partition, action.agent, action.name, cause.kind, source, cause.slot)
