@@ -8,6 +8,7 @@ import zstandard
 from unpoison.core import fold
 from unpoison.core.action import Action
 from unpoison.core.decoding import Invalid, decode, salvage
+from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.core.ledger import Carriers
 from unpoison.core.rounds import Carrier
 from unpoison.core.routing import Slot
@@ -15,6 +16,7 @@ from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.storage import blobs
 from unpoison.storage.history import index
 from unpoison.storage.history.lineage import ViewLineage
+from unpoison.storage.history.records import Records
 from unpoison.storage.store import Store
 from unpoison.storage.view import Batch, Head
 
@@ -30,12 +32,14 @@ class Moved(Exception):
     """The view is not where this journal left it: another has written it, or it fell back."""
 
 
-def parse(store: Store, shard: int, offset: int, record: bytes) -> Parsed:
+def parse(store: Store, shard: int, offset: int, record: bytes, *, again: bool) -> Parsed:
+    """`again` says that the view is being rebuilt, so that the record may have a verdict already."""
     layout, data = store.layout, record
     try:
         action = decode(record, layout)
         if (pointer := action).blob is not None:
-            action = decode(data := blobs.admit(store.objects, pointer.blob), layout)
+            data = _blob(store, shard, offset, pointer.blob) if again else blobs.admit(store.objects, pointer.blob)
+            action = decode(data, layout)
             if (action.id, action.partition, action.blob) != (pointer.id, pointer.partition, None):
                 data = record
                 raise Invalid(f"its blob {pointer.blob} holds another action")
@@ -48,6 +52,18 @@ def parse(store: Store, shard: int, offset: int, record: bytes) -> Parsed:
         )
         return offset, record, action, Verdict("refused", "misrouted", detail), len(data)
     return offset, record, action, None, len(data)
+
+
+def _blob(store: Store, shard: int, offset: int, digest: str) -> bytes:
+    """A blob that was lost after its action was judged is a gap in the history, and no reason for a new verdict."""
+    try:
+        return blobs.fetch(store.objects, digest)
+    except (Corrupt, HistoryGap):
+        for segment in Records(store).archived(shard, offset, offset + 1):
+            verdict = segment.verdicts.get(offset, APPLIED)
+            if verdict.status != "duplicate" and verdict.reason != "invalid":
+                raise
+    return blobs.admit(store.objects, digest)
 
 
 class Folding:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import islice
 
 from msgspec.structs import replace
@@ -89,7 +89,8 @@ class Journal:
             if loaded:
                 self._poll(0)
                 for journal in islice((one for one in self._shards.values() if not one.standing), _SHARDS_AT_ONCE):
-                    journal.parse_ahead()
+                    with suppress(HistoryGap):  # The next `read` meets it again, where a prune can explain it.
+                        journal.parse_ahead()
             for shard, finish in finishes.items():
                 self._advance(shard, finish)
 

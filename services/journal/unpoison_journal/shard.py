@@ -83,7 +83,10 @@ class ShardJournal:
             if size >= _BATCH_BYTES:
                 break
             known = duplicates.pop(offset, None) if duplicates else None
-            parsed = (offset, record, None, known, len(record)) if known else parse(store, shard, offset, record)
+            if known:
+                parsed: Parsed = (offset, record, None, known, len(record))
+            else:
+                parsed = parse(store, shard, offset, record, again=offset < self.head.ready_at)
             if parsed[2] is None and (barrier := decode_barrier(record)):
                 if self._is_genuine(barrier):
                     return barrier
