@@ -10,6 +10,7 @@ from unpoison.storage.admin import REPAIRED, Result
 from unpoison.storage.store import Store
 
 _EVENT_BYTES = 512 * 1024
+_TEXT_CHARACTERS = 4096
 _PROGRESS_SECONDS = 0.5
 
 logger = logging.getLogger(__name__)
@@ -25,7 +26,11 @@ class Events:
     def _say(self, fields: dict[str, Any]) -> None:
         data = msgspec.json.encode({"v": 1, "id": self._command, **fields})
         if len(data) > _EVENT_BYTES:
-            short = {name: value for name, value in fields.items() if not isinstance(value, list | dict)}
+            short = {
+                name: value[:_TEXT_CHARACTERS] if isinstance(value, str) else value
+                for name, value in fields.items()
+                if not isinstance(value, list | dict)
+            }
             data = msgspec.json.encode({"v": 1, "id": self._command, **short, "truncated": True})
         self._store.log.append("events", [(0, self._command, data)])
 

@@ -47,7 +47,7 @@ def why(
         return output.document(chain)
     output.show(_tree(chain.sources))
     if not chain.sources:
-        output.say(f"No live action has written {key!r} in {partition!r}.")
+        output.say(f"No live action has written {key!r} in {partition!r}, as far back as history is kept.")
     if not chain.complete:
         output.say((f"These are the nearest {limit:,}; a higher --limit shows more.", "dim"))
 

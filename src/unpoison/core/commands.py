@@ -28,9 +28,10 @@ _Moment = Annotated[
     BeforeValidator(lambda given: datetime.fromisoformat(given) if isinstance(given, str) else given),
     AfterValidator(lambda moment: moment if moment.tzinfo else moment.replace(tzinfo=UTC)),
 ]
+_NAME_CHARACTERS = 1024
 _Model = TypeVar("_Model", bound=BaseModel)
 _Count = Annotated[int, Field(ge=0, strict=True)]
-_Name = Annotated[str, Field(min_length=1, max_length=1024)]
+_Name = Annotated[str, Field(min_length=1, max_length=_NAME_CHARACTERS)]
 
 
 class _Strict(BaseModel):
@@ -149,7 +150,7 @@ COMMANDS: TypeAdapter[Command] = TypeAdapter(Annotated[Command, Field(discrimina
 def explain(error: ValidationError, skip: int = 0) -> str:
     """Pydantic's complaints on one line, without the values, which may be secret."""
     problems = [
-        (".".join(map(str, problem["loc"][skip:])), problem["msg"].removeprefix("Value error, "))
+        (".".join(map(str, problem["loc"][skip:]))[:200], problem["msg"].removeprefix("Value error, ")[:500])
         for problem in error.errors()[:5]
     ]
     return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
@@ -170,9 +171,11 @@ def build(kind: type[_Model], **fields: Any) -> _Model:
 
 
 def id_of(data: bytes) -> str | None:
-    """The id of a command that may be malformed."""
+    """The id of a command that may be malformed. An overlong one might not fit in the answer."""
     try:
         identity = json.loads(data)["id"]
-        return identity if isinstance(identity, str) and identity.encode() else None
+        return (
+            identity if isinstance(identity, str) and len(identity) <= _NAME_CHARACTERS and identity.encode() else None
+        )
     except (ValueError, TypeError, KeyError, RecursionError):
         return None

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from unpoison.core.decoding import salvage, too_deep
+from unpoison.core.decoding import decode_accepted, salvage, too_deep
 from unpoison.core.routing import Cut
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.storage import blobs
@@ -63,6 +63,9 @@ def _fields(store: Store, record: bytes, verdict: Verdict) -> dict[str, Any]:
     if not too_deep(record):
         with suppress(ValueError):
             fields = msgspec.json.decode(record, type=dict[str, Any])
+    if fields is None and verdict.status == "applied":
+        # What cannot be decoded lies in an unknown field, which the journal skipped.
+        fields = msgspec.json.decode(msgspec.json.encode(decode_accepted(record)))
     if fields is not None:
         if verdict.status == "applied" and fields.get("$blob"):
             return _fields(store, blobs.fetch(store.objects, fields["$blob"]), verdict)

@@ -127,5 +127,11 @@ class _ShardCheck:
         missing = [slot for slot, value in self._state.items() if value is not ABSENT and slot not in compared]
         for first in range(0, len(missing), _PAGE_KEYS):
             slots = missing[first : first + _PAGE_KEYS]
+            # They are most often new. One that has a value but is not listed would be missed by every prefix read.
+            for slot in slots:
+                head, listed = view.scan(self._shard, slot, None, 1)
+                if listed.get(slot) is None:
+                    yield head, {slot: None}
+            slots = [slot for slot in slots if slot not in compared]
             head, found = view.values(self._shard, slots)
             yield head, dict(zip(slots, found, strict=True))

@@ -21,6 +21,8 @@ from unpoison.storage.store import Store
 
 _SPREADING_KEYS = 3
 _MEASURED_RECOVERIES = 20
+_MOST_COST = 1e200
+"""Agents record costs, and no sum of them may overflow."""
 
 
 @dataclass(frozen=True)
@@ -117,13 +119,13 @@ def _accepted(closure: Closure) -> dict[Place, Entry]:
 
 
 def _step_cost(entries: Collection[Entry], seconds: float | None, costs: Costs) -> Input:
-    recorded = [entry.action.cost for entry in entries if entry.action.cost is not None]
+    recorded = [min(max(cost, -_MOST_COST), _MOST_COST) for entry in entries if (cost := entry.action.cost) is not None]
     if recorded:
-        cost, source = max(fmean(recorded), 0), f"mean recorded cost of {len(recorded)} of {len(entries)} steps"
+        each, source = max(fmean(recorded), 0), f"mean recorded cost of {len(recorded)} of {len(entries)} steps"
     else:
-        cost, source = costs.step, "UNPOISON_STEP_COST, as no step has a recorded cost"
+        each, source = costs.step, "UNPOISON_STEP_COST, as no step has a recorded cost"
     if seconds is None:
-        return Input(cost, source)
+        return Input(each, source)
     return Input(
-        cost + seconds * costs.second, f"{source}, plus {seconds:.2g} s a step, as measured, at UNPOISON_SECOND_COST"
+        each + seconds * costs.second, f"{source}, plus {seconds:.2g} s a step, as measured, at UNPOISON_SECOND_COST"
     )

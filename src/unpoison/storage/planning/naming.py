@@ -2,9 +2,10 @@
 
 from datetime import UTC, datetime
 
+from unpoison.core.action import MAX_NAME_BYTES
 from unpoison.core.commands import Selector, Target
 from unpoison.core.errors import Refused
-from unpoison.core.own import in_ledger, is_own
+from unpoison.core.own import in_ledger, is_own, is_stand_in
 from unpoison.core.routing import Cut, Place
 from unpoison.storage.history.browse import Written, browse
 from unpoison.storage.history.lineage import ViewLineage
@@ -14,7 +15,7 @@ from unpoison.storage.store import Store
 
 def some(names: list[str], limit: int = 5) -> str:
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
-    return ", ".join(map(repr, names[:limit])) + more
+    return ", ".join(repr(name[:MAX_NAME_BYTES]) for name in names[:limit]) + more
 
 
 def locate(store: Store, ids: list[str], partition: str | None, cut: Cut) -> list[Place]:
@@ -22,6 +23,10 @@ def locate(store: Store, ids: list[str], partition: str | None, cut: Cut) -> lis
     unknown = []
     for identity, copies in ViewLineage(store).find(list(dict.fromkeys(ids)), cut).items():
         copies = [copy for copy in copies if partition in (None, copy[0])]
+        # A misrouted record or a stand-in counts only where it is all there is of an id.
+        copies = [
+            (name, place) for name, place in copies if store.layout.shard_of(name) == place[0] and not is_stand_in(name)
+        ] or copies
         if len(partitions := sorted({name for name, _ in copies})) > 1:
             raise Refused(
                 f"the id {identity!r} is in several partitions ({some(partitions)}). Name one with --partition."
