@@ -355,6 +355,23 @@ def test_alerts(make_world, config, hook, caplog, monkeypatch):
     assert "status 302" in caplog.text and "status 500" in caplog.text and "SECRET" not in caplog.text
 
 
+def test_alerts_that_the_first_run_could_not_send_follow_a_restart(make_world, config, hook, monkeypatch):
+    make_world("embedded", config=config)
+    text = f'[alerts]\nurl = "http://127.0.0.1:{hook.server_port}/"\n'
+    hook.open.set()
+    with monkeypatch.context() as patch:
+        # The webhook is behind from the replayer's first step to its last.
+        patch.setattr(alerts.Alerts, "send", lambda *_, **__: None)
+        patch.setattr(alerts.Alerts, "idle", False)
+        with process(config, text) as swarm:
+            write(swarm, "bad")
+            finding = find(swarm, "bad")
+            settles(swarm, bad="open")
+    with process(config, text) as swarm:
+        settles(swarm, bad="open")
+        assert [body["id"] for _, _, body in eventually(lambda: hook.got, 5)] == [f"finding-{finding}"]
+
+
 def test_a_webhook_that_is_down_is_worth_another_try():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

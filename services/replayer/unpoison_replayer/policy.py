@@ -55,6 +55,9 @@ class Policy:
         self._decisions.refresh()
         self._rounds.refresh()
         self._alerted = int(store.view.posted(_ALERTED) or start)
+        if self._alerting:
+            # Now, and not once the webhook has caught up: a run that ends before that leaves its alerts to the next.
+            store.view.post(_ALERTED, str(self._alerted).encode())
         self._began, self.quarantining = None, True
 
     def step(self) -> bool:
