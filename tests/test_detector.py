@@ -95,6 +95,39 @@ def test_a_recovery_unlearns_what_it_removes(embedded):
     assert flagged(store) == [("seen", "outlier")]
 
 
+def embedded_note(id, width):
+    vector = [math.sin(hash((int(id[1:]), n))) for n in range(width)]
+    return action(id, "notes", ("set", f"note/{id}", {"embedding": vector}))
+
+
+@pytest.mark.parametrize(
+    ("check", "before", "after"),
+    [
+        ("shape", lambda id: quote(id, {"price": 5}), lambda id: quote(id, {"price": 5, "tax": "x" * 300_000})),
+        ("outlier", lambda id: quote(id, {"price": 5}), lambda id: quote(id, {"price": 500 + int(id[1:])})),
+        ("embedding", lambda id: embedded_note(id, 8), lambda id: embedded_note(id, 12)),
+    ],
+    ids=["shape", "outlier", "embedding"],
+)
+def test_a_dismissal_teaches_a_lasting_change_once(embedded, check, before, after):
+    swarm, store = embedded.swarm, embedded.store
+    swarm.publish([before(f"a{number}") for number in range(20)])
+    assert flagged(store) == []
+    swarm.publish([after("b30"), after("b31")])
+    expected = [("b30", check), ("b31", check)]
+    assert flagged(store) == expected
+    embedded.command("dismiss", finding=next(one.id for one in read_findings(store) if one.action == "b30"))
+    swarm.publish([after("b32")])
+    assert flagged(store) == expected
+    swarm.close()
+    with unpoison.connect() as again:
+        again.publish([after("b33")])
+        assert flagged(again._store) == expected
+    with unpoison.connect() as last:
+        ((_, _, count, _, _),) = getattr(checkpoint.load(last._store).learned, check)
+    assert count == 20 + 3
+
+
 def test_a_call_may_be_late_on_another_shard_or_in_the_step_itself(make_world, tmp_path):
     (config := tmp_path / "unpoison.toml").write_text("detector.call_seconds = 3600")
     world = make_world("embedded", config=config)

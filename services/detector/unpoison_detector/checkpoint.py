@@ -19,6 +19,8 @@ class Checkpoint(Struct, kw_only=True):
     v: int = 1
     positions: dict[int, int] = {}
     learned: Learned = msgspec.field(default_factory=Learned)
+    dismissed: set[str] = set()
+    """The dismissed findings that have been learned from."""
 
 
 def load(store: Store) -> Checkpoint:

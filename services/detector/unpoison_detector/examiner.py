@@ -40,6 +40,7 @@ class Learned(Struct, kw_only=True):
     counts: dict[str, dict[int, tuple[bool, float]]] = {}
     threads: dict[str, Thread] = {}
     waiting: list[Waiting] = []
+    linked: set[str] = set()
 
 
 def untag(action: Action) -> None:
@@ -139,6 +140,13 @@ class Examiner:
                 learn(subject)
         return found + self._accused() if self._earlier else found
 
+    def vouch(self, check: str, action: Action, shard: int, offset: int) -> None:
+        """Teach a check the action on which its finding was dismissed."""
+        subject = Subject(action, shard, offset)
+        if (learner := self._learners.get(check)) and subject.origin not in self._removed:
+            subject.survey()
+            learner.vouch(subject)
+
     def settle(self, due: list[Waiting], tools: Mapping[str, str | None]) -> list[Finding]:
         """Decide on results that have waited long enough for their calls."""
         self._earlier += [(source, "orphan", suspicion) for source, suspicion in self.orphans.settle(due, tools)]
@@ -160,13 +168,15 @@ class Examiner:
     def dump(self) -> Learned:
         windows: dict[str, Any] = {name: learner.windows.dump() for name, learner in self._learners.items()}
         waiting = list(self.orphans.waiting.values())
-        return Learned(**windows, counts=self._counters.values, threads=dict(self._threads.known), waiting=waiting)
+        threads, linked = dict(self._threads.known), set(self.orphans.linked)
+        return Learned(**windows, counts=self._counters.values, threads=threads, waiting=waiting, linked=linked)
 
     def adopt(self, learned: Learned, ahead: Callable[[str], bool]) -> None:
         """Take over what another run knows better. `ahead` says whether it has read further in a partition."""
         for name, learner in self._learners.items():
             learner.windows.adopt(getattr(learned, name), self._removed)
         self._threads.adopt(learned.threads)
+        self.orphans.linked |= learned.linked
         self._counters.values |= {slot: one for slot, one in learned.counts.items() if ahead(slot.partition("\0")[0])}
         self._counters.forget(self._removed)
         self.orphans.waiting |= {one.source.origin: one for one in learned.waiting if ahead(one.source.partition)}

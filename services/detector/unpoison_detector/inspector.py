@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from unpoison.core.action import Action
 from unpoison.core.decoding import decode_accepted
 from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
 from unpoison.core.findings import Finding
 from unpoison.core.own import is_own
 from unpoison.core.values import TAG, from_plain
 from unpoison.storage import blobs
+from unpoison.storage.findings import decisions
 from unpoison.storage.history.archive import Segment
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.history.records import Records
@@ -39,6 +41,8 @@ class Inspector:
         self._store, self._examiner = store, Examiner(config, model=model, recall=self._recall)
         self._call_seconds = config.options.call_seconds
         self._announcer, self._rounds, self._round = Announcer(store), Rounds(store), 0
+        self._decisions = decisions(store)
+        self._dismissed: set[str] = set()
         self._unpublished: list[Finding] = []
         self._noticed: set[str] = set()
         self._changed, self._saved_at = False, store.clock.ticks()
@@ -49,6 +53,9 @@ class Inspector:
         stored, shard_of = checkpoint.load(self._store), self._store.layout.shard_of
         ahead = {shard: position for shard, position in stored.positions.items() if position > self.positions[shard]}
         self._examiner.adopt(stored.learned, lambda partition: shard_of(partition) in ahead)
+        # Only at the start: a detector that runs beside another learns from each dismissal itself.
+        if not any(self.positions.values()):
+            self._dismissed |= stored.dismissed
         self.positions |= ahead
 
     def _refresh(self) -> None:
@@ -59,6 +66,16 @@ class Inspector:
                 frozenset(origin_of(shard, offset) for shard, offsets in held for offset in offsets)
             )
             self._round = ledger.round
+
+    def _learn_from_dismissals(self) -> None:
+        """Flagged actions teach nothing, so without this a tool that has changed for good would be flagged for good."""
+        decided = self._decisions.refresh().items()
+        if new := [identity for identity, one in decided if one.word == "dismiss" and identity not in self._dismissed]:
+            for check, shard, offset in self._announcer.find(new):
+                if action := self._action_at(shard, offset):
+                    untag(action)
+                    self._examiner.vouch(check, action, shard, offset)
+            self._dismissed.update(new)
 
     def inspect(self, batches: Sequence[Fetched]) -> bool:
         """Check up to the end of each batch. Returns whether that is done and durable; if not, call again with the same.
@@ -71,6 +88,7 @@ class Inspector:
         segments = {batch.shard: self._next(batch) for batch in batches if self.positions[batch.shard] < batch.position}
         if segments:
             self._refresh()
+            self._learn_from_dismissals()
             self._changed = True
             self._examine_all(segments)
         self._settle()
@@ -143,10 +161,16 @@ class Inspector:
             untag(action)
         return self._examiner.examine(action, shard, offset)
 
+    def _action_at(self, shard: int, offset: int) -> Action | None:
+        """None if history no longer has it."""
+        entries = ViewLineage(self._store).stream([(shard, offset)], self._store.at(shard, offset + 1), missing_ok=True)
+        with suppress(HistoryGap, Corrupt):
+            return next((entry.action for entry in entries), None)
+        return None
+
     def _recall(self, source: Source) -> Any:
-        cut = self._store.at(source.shard, source.offset + 1)
-        entries = ViewLineage(self._store).stream([(source.shard, source.offset)], cut, missing_ok=True)
-        return next((from_plain(entry.action.output) for entry in entries), None)
+        action = self._action_at(source.shard, source.offset)
+        return from_plain(action.output) if action else None
 
     def _settle(self) -> None:
         """Look, on every shard, for the calls of results that have waited long enough."""
@@ -180,7 +204,10 @@ class Inspector:
         if self._changed:
             # Two detectors may race here. The loser's positions fall back, which only costs a second look.
             self.restore()
-            checkpoint.save(self._store, checkpoint.Checkpoint(positions=self.positions, learned=self._examiner.dump()))
+            learned = self._examiner.dump()
+            checkpoint.save(
+                self._store, checkpoint.Checkpoint(positions=self.positions, learned=learned, dismissed=self._dismissed)
+            )
         self._changed, self._saved_at = False, self._store.clock.ticks()
 
     def close(self) -> None:

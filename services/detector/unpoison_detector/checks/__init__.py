@@ -1,6 +1,7 @@
 """The checks. Each takes a subject, and gives a suspicion or None. The built-in ones do no I/O."""
 
 import json
+import math
 import re
 from typing import Any, NamedTuple
 
@@ -9,7 +10,8 @@ from msgspec import Struct
 from unpoison.core.action import Action
 
 _JSON_STARTS = frozenset('{["-0123456789tfnNI')
-_ERROR = re.compile(r"\W{0,3}(\w*(error|exception)|fail(ed|ure)|traceback|timed? ?out)\b", re.IGNORECASE)
+_ERROR = re.compile(r"\W{0,3}(\w*(error|exception)|fail(ed|ure)|traceback|timed? ?out|http [45]\d\d)\b", re.IGNORECASE)
+_HUGE = 1e300
 
 
 class Suspicion(NamedTuple):
@@ -54,8 +56,22 @@ def content(output: Any) -> Any:
 def is_error(parsed: Any) -> bool:
     """Whether a tool says that it failed."""
     if type(parsed) is dict:
-        return bool(parsed.get("error") or parsed.get("errors")) or parsed.get("status") in ("error", "failed")
+        get = parsed.get
+        return (
+            bool(get("error") or get("errors") or get("isError") or get("is_error"))
+            or get("status") in ("error", "failed")
+            or get("ok") is False
+            or get("success") is False
+            or (type(code := get("status_code")) is int and 400 <= code < 600)
+        )
     return type(parsed) is str and _ERROR.match(parsed[:100]) is not None
+
+
+def real(value: float) -> float:
+    """Integers may be too large for a float, and differences between huge floats overflow."""
+    if -_HUGE <= value <= _HUGE or (type(value) is float and not math.isfinite(value)):
+        return float(value)
+    return _HUGE if value > 0 else -_HUGE
 
 
 def clip(text: str, length: int = 200) -> str:

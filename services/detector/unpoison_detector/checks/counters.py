@@ -5,8 +5,8 @@ from collections.abc import Mapping, Set
 from fnmatch import translate
 from functools import lru_cache
 
-from unpoison_detector.checks import Suspicion, clip
-from unpoison_detector.checks.subject import Subject, real
+from unpoison_detector.checks import Suspicion, clip, real
+from unpoison_detector.checks.subject import Subject
 from unpoison_detector.checks.windows import Windows
 
 LIMITS = {"*retries": 25.0, "*retry_count": 25.0, "*attempts": 25.0}
@@ -32,8 +32,9 @@ class Counters:
             amount = real(op.value) if type(op.value) in (int, float) else None
             if op.op == "incr" and amount and abs(amount) >= _LEAP:
                 window = self.windows.warm.get((clip(op.key), ""))
-                if window and all(abs(step) <= 1 for step in window.samples):
-                    found = Suspicion(0.7, f"the counter {clip(op.key)} moves by at most 1, and leapt by {amount:.10g}")
+                if window and abs(amount) >= _LEAP * (pace := max(1, *map(abs, window.samples))):
+                    moved = f"moves by at most {pace:.10g}, and leapt by {amount:.10g}"
+                    found = Suspicion(0.7, f"the counter {clip(op.key)} {moved}")
             if (limit := self._limit(op.key)) is not None and (op.op == "delete" or amount is not None):
                 before, after = self._apply(subject, op.key, op.op != "incr", amount or 0)
                 if before <= limit < after:
@@ -60,6 +61,9 @@ class Counters:
         for op in subject.action.ops[:_WINDOW]:
             if op.op == "incr" and type(op.value) in (int, float):
                 self.windows.learn((clip(op.key), ""), subject.origin, [real(op.value)])
+
+    def vouch(self, subject: Subject) -> None:
+        self.learn(subject)
 
     def forget(self, removed: Set[int]) -> None:
         for changes in self.values.values():

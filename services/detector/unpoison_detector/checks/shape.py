@@ -1,5 +1,7 @@
 """The fields and types of a tool's output against that tool's history."""
 
+import re
+import zlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -9,12 +11,15 @@ from unpoison_detector.checks import Suspicion, clip
 from unpoison_detector.checks.subject import Subject
 from unpoison_detector.checks.windows import WARM_UP, Windows
 
-_WINDOW = 64
+_WINDOW = 80
 _MAX_TOOLS = 256
 _MAX_BYTES = 8192
+_EARLY_RESULTS = 3
+_PACKED = b"z"
+_JSON_OPENING = re.compile(r'\s*(\[\s*)*\{\s*"')
 
 Shape = tuple[list[tuple[str, str, str]], list[tuple[str, tuple[str, ...]]]]
-_decode = msgspec.msgpack.Decoder(Shape).decode
+_decoder = msgspec.msgpack.Decoder(Shape)
 
 
 class _Usual:
@@ -24,11 +29,24 @@ class _Usual:
         self.types: dict[str, Counter[str]] = defaultdict(Counter)
         self.fields: dict[str, set[frozenset[str]]] = defaultdict(set)
         for sample, count in Counter(samples).items():
-            values, objects = _decode(sample)
-            for parent, name, kind in values:
-                self.types[parent + name][kind] += count
-            for path, names in objects:
-                self.fields[path].add(frozenset(names))
+            self.add(_decode(sample), count)
+
+    def add(self, shape: Shape, count: int) -> None:
+        values, objects = shape
+        for parent, name, kind in values:
+            self.types[parent + name][kind] += count
+        for path, names in objects:
+            self.fields[path].add(frozenset(names))
+
+    def garbling(self, subject: Subject) -> str | None:
+        """What is wrong even after a few results, because a tool's own variety hardly ever looks like it."""
+        for path in sorted(subject.quoted):
+            if (seen := self.types.get(path)) and seen["a number"] >= _EARLY_RESULTS and "text" not in seen:
+                return f"text at {path}, where its recent results have a number"
+        seen, text = self.types["output"], subject.content
+        if type(text) is str and seen.total() >= _EARLY_RESULTS and "text" not in seen and _JSON_OPENING.match(text):
+            return "JSON that is broken or cut short, where its recent results are whole"
+        return None
 
     def breach(self, shape: Shape) -> str | None:
         values, objects = shape
@@ -51,20 +69,40 @@ class _Usual:
 
 class Shapes:
     def __init__(self) -> None:
-        self.windows: Windows[bytes] = Windows(size=_WINDOW, fields=_MAX_TOOLS)
+        self.windows: Windows[bytes] = Windows(size=_WINDOW, fields=_MAX_TOOLS, rare=_rare)
 
     def check(self, subject: Subject) -> Suspicion | None:
-        if subject.tool is None or subject.failed or not (window := self.windows.warm.get((subject.tool, ""))):
+        if subject.tool is None or subject.failed or not (window := self.windows.get((subject.tool, ""))):
             return None
-        if not subject.shape or _encoded(subject) in window.samples:
+        if window.count < _EARLY_RESULTS or _encoded(subject) in window.samples:
             return None
         window.fit = window.fit or _Usual(window.samples)
-        breach = window.fit.breach(_shape(subject))
+        breach = window.fit.garbling(subject) or window.fit.breach(_shape(subject))
         return Suspicion(0.6, f"{subject.tool} returned {clip(breach, 400)}") if breach else None
 
     def learn(self, subject: Subject) -> None:
-        if subject.tool is not None and subject.shape and not subject.failed and (encoded := _encoded(subject)):
+        if subject.tool is not None and not subject.failed and (encoded := _encoded(subject)):
             self.windows.learn((subject.tool, ""), subject.origin, [encoded])
+
+    def vouch(self, subject: Subject) -> None:
+        if subject.tool is not None and (encoded := _encoded(subject)):
+            self.windows.vouch((subject.tool, ""), subject.origin, [encoded])
+
+
+def _rare(samples: list[bytes], old: int) -> list[int]:
+    """The old shapes without which their like would be flagged."""
+    recent = set(samples[old:])
+    leaving = {sample: index for index, sample in enumerate(samples[:old]) if sample not in recent}
+    usual, stay = _Usual(samples[old:] if leaving else ()), []
+    for sample, index in reversed(leaving.items()):
+        if usual.breach(shape := _decode(sample)):
+            usual.add(shape, 1)
+            stay.append(index)
+    return stay
+
+
+def _decode(sample: bytes) -> Shape:
+    return _decoder.decode(zlib.decompress(sample[1:]) if sample.startswith(_PACKED) else sample)
 
 
 def _shape(subject: Subject) -> Shape:
@@ -76,4 +114,6 @@ def _encoded(subject: Subject) -> bytes | None:
         encoded = msgspec.msgpack.encode(_shape(subject))
     except UnicodeEncodeError:
         return None
+    if len(encoded) > _MAX_BYTES:
+        encoded = _PACKED + zlib.compress(encoded, 1)
     return encoded if len(encoded) <= _MAX_BYTES else None

@@ -1,5 +1,6 @@
 """What the detector remembers of each thread, in bounded memory."""
 
+import zlib
 from collections import OrderedDict
 from collections.abc import Iterator, Mapping, Set
 from typing import Any
@@ -18,8 +19,8 @@ class Thread(Struct, array_like=True):
     seen: int = 0
     request: str | None = None
     """What the user has said: its start and its end."""
-    called: list[str] = []
-    """The tools of its latest `tool_call` actions."""
+    unanswered: dict[str, int] = {}
+    """For each tool, its `tool_call` actions less its results."""
     results: list[Source] = []
     """Its latest tool results in which no injection has been found."""
     steps: list[int] = []
@@ -28,6 +29,10 @@ class Thread(Struct, array_like=True):
     looping: bool = False
     stalled: int = 0
     failures: dict[str, int] = {}
+    asked: dict[str, int] = {}
+    """A checksum of the input of its latest `tool_call` actions, by their ids."""
+    latest: dict[str, int] = {}
+    """A checksum of each tool's last answer."""
 
 
 class Threads:
@@ -43,9 +48,12 @@ class Threads:
         thread.seen += 1
         if said := _request(subject):
             thread.request = clip(f"{thread.request}\n{said}" if thread.request else said, _REQUEST_LENGTH)
-            thread.steps, thread.answers, thread.failures, thread.stalled = [], [], {}, 0
+            thread.steps, thread.answers, thread.failures, thread.latest, thread.stalled = [], [], {}, {}, 0
         elif subject.action.kind == "tool_call":
-            thread.called = [*thread.called, *(tool for tool, _ in calls(subject))][-_TOOLS_KEPT:]
+            for tool, _ in calls(subject):
+                put(thread.unanswered, tool, thread.unanswered.get(tool, 0) + 1)
+            if subject.message is None:
+                put(thread.asked, subject.action.id, checksum(subject.action.input))
 
     def of(self, subject: Subject) -> Thread:
         return self.known[name_of(subject)]
@@ -61,6 +69,18 @@ class Threads:
             elif len(self.known) < MAX_THREADS:
                 self.known[name] = thread
                 self.known.move_to_end(name, last=False)
+
+
+def checksum(value: Any) -> int:
+    return zlib.crc32(repr(value).encode(errors="replace"))
+
+
+def put(table: dict[str, int], name: str, value: int) -> None:
+    """Keeps the latest few."""
+    table.pop(name, None)
+    table[name] = value
+    if len(table) > _TOOLS_KEPT:
+        del table[next(iter(table))]
 
 
 def name_of(subject: Subject) -> str:

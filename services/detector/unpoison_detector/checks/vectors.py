@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from unpoison_detector.checks import Source, Suspicion, clip
+from unpoison_detector.checks import Source, Suspicion, clip, real
 from unpoison_detector.checks.ranges import Spread
 from unpoison_detector.checks.safetensors import has_lora, read_weights
-from unpoison_detector.checks.subject import Held, Subject, real
+from unpoison_detector.checks.stored import Held
+from unpoison_detector.checks.subject import Subject
 from unpoison_detector.checks.windows import Windows
 
 DRIFT_RUN = 6
@@ -57,6 +58,7 @@ def _cosine(unit: Sequence[float], other: Sequence[float]) -> float:
 
 class _Usual:
     def __init__(self, samples: Sequence[Sample], least_norm_spread: float) -> None:
+        self.layout = samples[0].layout
         self.norms = Spread(sorted(math.log(sample.norm) for sample in samples), least_norm_spread)
         units = [_direction(sample) for sample in samples]
         total = [sum(column) for column in zip(*units, strict=True)]
@@ -84,7 +86,7 @@ class Vectors:
         if not (held := subject.blobs if self._adapters else subject.vectors):
             return None
         vectors: dict[tuple[str, bytes, bytes | None], _Vector] = {}
-        for one in held:
+        for one in filter(self._is_vector, held):
             if isinstance(sample := self._read(subject.source, one), str):
                 return Suspicion(1.0, f"the {self._noun} at {clip(one.path)} {sample}")
             if sample:
@@ -107,6 +109,22 @@ class Vectors:
                     window.fit = fit
             self._sound = None
 
+    def vouch(self, subject: Subject) -> None:
+        for held in (subject.blobs if self._adapters else subject.vectors)[:_WINDOW]:
+            if isinstance(sample := self._read(subject.source, held), Sample):
+                self.windows.vouch((clip(held.collection), ""), subject.origin, [sample] * _LAYOUT_WARM_UP)
+
+    def _is_vector(self, held: Held) -> bool:
+        if held.sure:
+            return True
+        window = self.windows.get(field := (clip(held.collection), ""))
+        if window and len(window.samples) >= _LAYOUT_WARM_UP:
+            return True
+        if held.value:
+            # Any list may have a length of 1 by chance. Only several in a row make a collection.
+            self.windows.drop(field)
+        return False
+
     def _read(self, source: Source, held: Held) -> Sample | str | None:
         """The sample, or what is wrong with the value in itself. None for bytes that are no adapter."""
         if self._adapters:
@@ -128,7 +146,7 @@ class Vectors:
         if not math.isfinite(norm):
             return "holds a number that is not finite"
         if not norm:
-            return "is all zeros"
+            return "is all zeros" if values else "is empty"
         length = math.hypot(*values) or 1
         direction = struct.pack(f"<{len(values)}e", *[value / length for value in values])
         text = held.text and "".join(held.text[: 4 * _TEXT_COMPARED].casefold().split())[:_TEXT_COMPARED]
@@ -139,9 +157,9 @@ class Vectors:
     def _faults(self, collection: str, sample: Sample, beside: Sample) -> Iterator[tuple[float, str]]:
         window = self.windows.warm.get((collection, ""))
         samples = window.samples if window else []
-        layout, count = Counter(one.layout for one in samples).most_common(1)[0] if samples else ("", 0)
-        if count >= _LAYOUT_WARM_UP and sample.layout != layout:
-            yield 1.0, f"has {sample.layout}, where the others of {collection} have {layout}"
+        layouts = Counter(one.layout for one in samples)
+        if layouts[sample.layout] < _LAYOUT_WARM_UP <= max(layouts.values(), default=0):
+            yield 1.0, f"has {sample.layout}, where the others of {collection} have {layouts.most_common(1)[0][0]}"
         if sample.text and len(self._twins.get(sample.digest, ())) > 1:
             yield 0.9, "is one that came before for three or more different texts"
         unit = _direction(sample)
@@ -156,10 +174,10 @@ class Vectors:
                         0.8,
                         f"has drifted: its cosine to that of {clip(other.source.id)}, for the same text, is {cosine:.2f}",
                     )
-        if not window or count < self._warm_up:
+        if not window or layouts[sample.layout] < self._warm_up:
             return
-        if not window.fit or len(window.fit.centre) != len(unit):
-            window.fit = _Usual([one for one in samples if one.layout == layout], self._least_norm_spread)
+        if not window.fit or window.fit.layout != sample.layout:
+            window.fit = _Usual([one for one in samples if one.layout == sample.layout], self._least_norm_spread)
         usual: _Usual = window.fit
         if usual.norms.distance(math.log(sample.norm)) > _NORM_THRESHOLD:
             yield (

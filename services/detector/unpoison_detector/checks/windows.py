@@ -1,7 +1,7 @@
 """What the checks have learned: a window of recent samples for each field, in bounded memory."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -23,12 +23,29 @@ class Window(Generic[T]):
 
 
 class Windows(Generic[T]):
-    """Warm fields are kept apart, so that a flood of one-off names cannot push them out."""
+    """Warm fields are kept apart, so that a flood of one-off names cannot push them out.
 
-    def __init__(self, *, size: int, fields: int, warm_up: int = WARM_UP, refit_every: int = 1) -> None:
+    When a window is full, `rare` gets its samples and the number of old ones that are to go, and gives the indexes of
+    those that must stay. Otherwise what is rare would slip out, be flagged when it next comes, and never be learned again.
+    """
+
+    def __init__(
+        self,
+        *,
+        size: int,
+        fields: int,
+        warm_up: int = WARM_UP,
+        refit_every: int = 1,
+        rare: Callable[[list[T], int], list[int]] | None = None,
+    ) -> None:
         self._size, self._fields, self._warm_up, self._refit_every = size, fields, warm_up, refit_every
+        self._rare = rare
         self.warm: OrderedDict[Field, Window[T]] = OrderedDict()
         self._warming: OrderedDict[Field, Window[T]] = OrderedDict()
+
+    def get(self, field: Field) -> Window[T] | None:
+        """Warm or not."""
+        return self.warm.get(field) or self._warming.get(field)
 
     def learn(self, field: Field, origin: int, samples: Sequence[T]) -> None:
         """Take in what one action held in this field."""
@@ -42,9 +59,22 @@ class Windows(Generic[T]):
         window.samples += samples
         window.origins += [origin] * len(samples)
         if len(window.samples) > self._size:
-            del window.samples[: -self._size], window.origins[: -self._size]
+            self._trim(window)
         if window.count % (self._refit_every * (1 if window.count < self._size else 4)) == 0:
             window.fit = None
+
+    def vouch(self, field: Field, origin: int, samples: Sequence[T]) -> None:
+        """Take in what an operator has found sound, with effect at once."""
+        self.learn(field, origin, samples)
+        if window := self.get(field):
+            window.fit = None
+
+    def _trim(self, window: Window[T]) -> None:
+        # A quarter at a time, so that looking for the rare ones costs little.
+        old = len(window.samples) - (self._size * 3 // 4 if self._rare else self._size)
+        stay = sorted(self._rare(window.samples, old)[: self._size // 8]) if self._rare else []
+        window.samples[:old] = [window.samples[index] for index in stay]
+        window.origins[:old] = [window.origins[index] for index in stay]
 
     def _keep(self, field: Field, window: Window[T]) -> None:
         table = self.warm if window.count >= self._warm_up else self._warming
@@ -52,7 +82,7 @@ class Windows(Generic[T]):
         if len(table) > self._fields:
             table.popitem(last=False)
 
-    def _drop(self, field: Field) -> None:
+    def drop(self, field: Field) -> None:
         self.warm.pop(field, None)
         self._warming.pop(field, None)
 
@@ -69,7 +99,7 @@ class Windows(Generic[T]):
         """Unlearn these origins. A field with too little left warms up again."""
         for field, window in [*self.warm.items(), *self._warming.items()]:
             if (left := self._without(window, removed)) is not window:
-                self._drop(field)
+                self.drop(field)
                 self._keep(field, left)
 
     def dump(self) -> list[Stored[T]]:
@@ -80,7 +110,7 @@ class Windows(Generic[T]):
         """Take over each stored window that rests on more actions than the one held here."""
         for first, second, count, origins, samples in stored:
             field, window = (first, second), self._without(Window(count, origins, samples), removed)
-            own = self.warm.get(field) or self._warming.get(field)
+            own = self.get(field)
             if own is None or own.count < window.count:
-                self._drop(field)
+                self.drop(field)
                 self._keep(field, window)
