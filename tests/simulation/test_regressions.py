@@ -6,6 +6,7 @@ import pytest
 
 from simulation.memory import MemoryLog, MemoryObjects, MemoryView
 from simulation.run import simulate
+from unpoison.core.errors import HistoryGap
 from unpoison.storage import publishing
 from unpoison.storage.clock import Clock
 from unpoison.storage.history.records import Records
@@ -180,3 +181,19 @@ def test_a_view_is_rebuilt_although_a_prune_deletes_the_base_that_it_starts_from
     late.step()
     assert pruned == [True]
     assert dict(read_all(store)) == {"acme": {"n": b"20"}}
+
+
+def test_records_whose_verdicts_are_pruned_do_not_pass_for_applied(store):
+    snapshotter = owner_of_all(store, Snapshotter, every_actions=20, every_seconds=1)
+    replayer = owner_of_all(store, Replayer, retention_seconds=100)
+    store.log.trim = lambda cut: None  # As in Kafka, which goes by its own retention.
+    shard, _ = send(store, "refused", v=2)
+    for _ in range(20):
+        for _ in range(20):
+            send(store, store.clock.secret())
+        store.catch_up()
+        snapshotter.step()
+        store.clock.sleep(60)
+        replayer.step()
+    with pytest.raises(HistoryGap, match="are pruned"):
+        next(Records(store).read(shard, 0, 1))

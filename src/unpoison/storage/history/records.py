@@ -5,10 +5,12 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 
 from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
+from unpoison.core.verdicts import Verdict
 from unpoison.storage.history.archive import Archive, Segment
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.log import Fetched, Topic
 from unpoison.storage.store import Store
+from unpoison.storage.view import require
 
 BATCH_RECORDS = 10_000
 Warn = Callable[[str], None]
@@ -65,12 +67,20 @@ class Records:
                 start = segment.end
             for batch in fetch(self._store, "actions", shard, start, end):
                 if batch.position > start:
-                    verdicts = self._lineage.verdicts(shard, start, batch.position)
+                    verdicts = self._verdicts(shard, start, batch.position)
                     yield Segment(start=start, end=batch.position, records=batch.records, verdicts=verdicts)
                     start = batch.position
             # The archive may have grown, and the log been trimmed, since the archive was looked at.
             if start == before and next(self.archived(shard, start, end), None) is None:
                 raise self.gap(shard, start)
+
+    def _verdicts(self, shard: int, start: int, end: int) -> dict[int, Verdict]:
+        """The log may outlast their pruning, and a refused record would then pass for applied."""
+        verdicts, head = self._lineage.verdicts(shard, start, end), self._store.view.heads()[shard]
+        require(shard, head.position if head else None, self._store.at(shard, end))
+        if head and head.kept > start:
+            raise HistoryGap(f"shard {shard}: offsets {start} to {head.kept - 1} are pruned; nothing was changed.")
+        return verdicts
 
     def gap(self, shard: int, position: int) -> HistoryGap:
         resumes = [*Archive(self._store.objects, shard).starts(), self._store.log.starts("actions")[shard]]
