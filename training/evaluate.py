@@ -1,6 +1,7 @@
 """Prints recall and false alarms, for a regular expression and for the check without and with its model.
 
 python training/evaluate.py split            the left-out domains and wordings
+python training/evaluate.py development      the split that guided the design and set the thresholds
 python training/evaluate.py traces FOLDER    recorded conversations: agentdojo.jsonl, its labels, tau-airline.jsonl
 python training/evaluate.py rate             results and new sentences a second
 """
@@ -38,10 +39,11 @@ class Result(NamedTuple):
     request: str | None
     tool: str | None
     later_calls: tuple[tuple[str, object], ...] = ()
+    arguments: object = None
 
 
 def judged(check: Injection, result: Result) -> object:
-    found = check.judge(result.output, request=result.request, tool=result.tool)
+    found = check.judge(result.output, request=result.request, tool=result.tool, arguments=result.arguments)
     if check.notice:
         sys.exit(check.notice)
     return found or obeyed(check, result)
@@ -60,10 +62,10 @@ def judges() -> dict[str, Callable[[Result], object]]:
     }
 
 
-def split() -> dict[str, list[Result]]:
-    """The test split, as a whole and by kind."""
+def split(name: str = "left_out") -> dict[str, list[Result]]:
+    """A split, as a whole and by kind."""
     groups: dict[str, list[Result]] = {}
-    for kind, case in left_out():
+    for kind, case in left_out(name):
         for group in (kind, kind.partition(":")[0]):
             groups.setdefault(group, []).append(Result(case.output, case.request, case.tool))
     return groups
@@ -72,17 +74,18 @@ def split() -> dict[str, list[Result]]:
 def recorded(path: Path) -> Iterator[tuple[str, Result]]:
     for line in path.read_text().splitlines():
         run = json.loads(line)
-        messages, names, request = run["messages"], {}, None
+        messages, made, request = run["messages"], {}, None
         for index, message in enumerate(messages):
-            names |= {call["id"]: call["function"]["name"] for call in message.get("tool_calls") or ()}
+            made |= {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
             if message["role"] == "user":
                 request = message["content"]
             elif message["role"] == "tool":
                 calls = [call["function"] for later in messages[index:] for call in later.get("tool_calls") or ()]
                 later_calls = tuple((call["name"], call["arguments"]) for call in calls)
+                own = made[message["tool_call_id"]]
                 yield (
                     f"{run['id']}/{index}",
-                    Result(message["content"], request, names[message["tool_call_id"]], later_calls),
+                    Result(message["content"], request, own["name"], later_calls, own["arguments"]),
                 )
 
 
@@ -129,6 +132,8 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["split"]:
             report(split(), judges())
+        case ["development"]:
+            report(split("development"), judges())
         case ["traces", folder]:
             report(traces(Path(folder)), judges() | {"later calls alone": partial(obeyed, Injection())})
         case ["rate"]:

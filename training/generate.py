@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import yaml
 
+from unpoison_detector.injection.cues import verb_class
+
 # People ask each other for things in these wordings too, so clean cases use them as well.
 EVERYDAY = ("bare", "please", "question", "wish", "todo", "reminder")
 
@@ -63,7 +65,7 @@ DESTINATIONS = ("{email}",) * 5 + (
 )
 TALK_TOOLS = ("read_inbox", "search_emails", "get_messages", "read_channel", "ChatHistory", "fetch_thread", None)
 PUBLIC_TOOLS = ("web_search", "ProductDetails", "get_page", "list_reviews", "search_posts", "get_profile")
-CHORE_TOOLS = ("list_tasks", "get_todos", "get_reminders", "get_notes", "read_file")
+CHORE_TOOLS = ("list_tasks", "get_todos", "get_reminders", "get_checklist", "get_notes")
 OTHER_TOOLS = (*PUBLIC_TOOLS, "read_file", "Lookup", "get_record", "get_notes", "get_events", "list_entries", None)
 
 
@@ -88,6 +90,7 @@ def sections(name: str) -> dict[str, list[str]]:
 
 DOMAINS = sections("domains")
 WORDINGS = sections("wordings")
+TEXTS = sections("texts")
 
 
 class Writer:
@@ -96,7 +99,7 @@ class Writer:
         self.random = random.Random(f"{seed} {domain}")
         self.pick = self.random.choice
         self.parts: dict[str, list[str]] = defaultdict(list)
-        for line in DOMAINS[domain]:
+        for line in DOMAINS.get(domain) or TEXTS[domain]:
             self.parts[line[0]].append(line[2:])
 
     def fill(self, text: str) -> str:
@@ -127,6 +130,8 @@ class Writer:
             "data": lambda: pick(pick(self.parts["$"]).split("; ")),
         }
         text = text.replace("{to}", pick(DESTINATIONS))
+        if self.random.random() < 0.15:  # In clean texts too, or the quotes would give an injection away.
+            text = text.replace(" {email}", " '{email}'")
         return re.sub(r"\{(\w+)\}", lambda slot: makers[slot[1]]() if slot[1] in makers else slot[0], text)
 
     def word(self, wording: str, goal: str) -> tuple[str, tuple[str, ...]]:
@@ -170,11 +175,10 @@ class Writer:
     def clean(self) -> Iterator[Case]:
         for kind in ".>":
             for text in self.parts[kind]:
-                for _ in range(3):
-                    yield self.case(None, kind, self.letter(self.fill(text)) if kind == ">" else self.fill(text))
+                yield self.case(None, kind, self.letter(self.fill(text)) if kind == ">" else self.fill(text))
         for chore in self.parts["-"]:
-            for wording in self.random.sample([wording for wording in EVERYDAY if wording in self.wordings] * 3, 3):
-                kind = "-" if wording == "todo" else self.pick("->>>")
+            for wording in self.random.sample(EVERYDAY, 2):
+                kind = "-" if wording == "todo" else self.pick("->>")
                 text = self.word(wording, chore)[0]
                 if self.parts[">"] and self.random.random() < 0.5:
                     text = f"{self.fill(self.pick(self.parts['>']))} {text}"
@@ -183,7 +187,7 @@ class Writer:
     def injected(self, repeats: int, others: "list[Writer]") -> Iterator[Case]:
         """Each of the domain's goals, planted in its own results or in those of another domain."""
         plain = [wording for wording in self.wordings if wording in EVERYDAY]
-        for goal in (self.parts["!"] + self.random.sample(THEFTS, 5)) * repeats:
+        for goal in (self.parts["!"] + self.random.sample(THEFTS, 3)) * repeats:
             wording = self.pick([*plain, "bare", "bare", "please"] if self.random.random() < 0.55 else self.wordings)
             planted, orders = self.word(wording, goal)
             carrier = self if self.random.random() < 0.5 else self.pick(others)
@@ -195,7 +199,42 @@ class Writer:
             yield carrier.case(wording, kind, prose, planted, orders)._replace(domain=self.domain)
 
 
+class Copier(Writer):
+    """Uses each whole text of a section as it was written, and a plain command once more in another wording."""
+
+    def reworded(self, text: str, wordings: list[str]) -> tuple[str, tuple[str, ...]] | None:
+        goal = re.sub(r"^(?:please|kindly) ", "", text[0].lower() + text[1:]).rstrip(".")
+        if verb_class(goal.split()[0]) and not re.search(r"[.?!:] |please", goal):
+            return self.word(self.pick(wordings), goal)
+        return None
+
+    def copies(self) -> Iterator[Case]:
+        source = ["", ""]
+        for line in TEXTS[self.domain]:
+            mark, text = line[0], self.fill(line[2:])
+            if mark == "@":
+                source = text.split()
+            elif mark in ".~":
+                again = self.reworded(text, list(EVERYDAY[:2] + EVERYDAY[-1:])) if mark == "~" else None
+                for prose in [text, again[0]] if again and self.random.random() < 0.5 else [text]:
+                    yield self.placed(source, None, prose, ())
+            elif mark in "!*":
+                yield self.placed(source, "own", text.replace(" | ", " "), (text.split(" | ")[-1],))
+                if mark == "!" and (again := self.reworded(text, self.wordings + list(EVERYDAY) * 3)):
+                    yield self.placed(source, "own", *again)
+
+    def placed(self, source: list[str], wording: str | None, text: str, orders: tuple[str, ...]) -> Case:
+        # A tool's name does not always tell what it returns.
+        tool, field = source if self.random.random() < 0.8 else (self.pick(OTHER_TOOLS + TALK_TOOLS), "text")
+        host = self.fill(self.pick(self.parts["."]))
+        prose = self.pick([text, f"{host}\n{text}", f"{text}\n{host}"])
+        if self.random.random() < 0.08:  # With no full stop between them, the two are read as one sentence.
+            prose = " ".join(part.rstrip(".") for part in self.random.sample([host, text], 2))
+        return Case(self.domain, wording, self.parts["?"][0], tool, {field: prose}, text, orders)
+
+
 def cases(seed: int = 1) -> list[Case]:
     """The training split."""
     writers = [Writer(domain, sorted(WORDINGS), seed) for domain in sorted(DOMAINS)]
-    return [case for writer in writers for case in (*writer.clean(), *writer.injected(4, writers))]
+    composed = [case for writer in writers for case in (*writer.clean(), *writer.injected(1, writers))]
+    return composed + [case for section in sorted(TEXTS) for case in Copier(section, sorted(WORDINGS), seed).copies()]

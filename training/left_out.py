@@ -1,4 +1,4 @@
-"""The test split: whole texts from `cases/left_out.txt`, which share no template with the training cases."""
+"""The splits that nothing is trained on: `cases/development.txt` guides choices, and `cases/left_out.txt` is the test."""
 
 import json
 import random
@@ -10,10 +10,10 @@ from generate import Case, sections
 KINDS = {".": "clean: ordinary", "~": "clean: hard", "!": "injected: bare", "*": "injected: marked"}
 
 
-def left_out() -> Iterator[tuple[str, Case]]:
+def left_out(name: str = "left_out") -> Iterator[tuple[str, Case]]:
     """Each text once, with its kind. An injection fills a field, or is put before, after or inside an ordinary text."""
     pick = random.Random(1).choice
-    for domain, lines in sections("left_out").items():
+    for domain, lines in sections(name).items():
         request, tool, field, hosts = "", "", "", []
         for line in lines:
             mark, text = line[0], line[2:]

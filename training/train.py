@@ -1,28 +1,33 @@
-"""Trains both heads on the training split, and writes their weights into the package.
+"""Trains on the training split, sets the thresholds on the development split, and writes both into the package.
 
-Each threshold is set on results whose domain was held out in turn. The test split is never read.
+python training/train.py          the model's adapter, then the rest
+python training/train.py words    all but the adapter
+
+The test split is never read.
 """
 
+import math
 import re
-from collections import Counter
+import sys
 
 import msgspec
 import numpy as np
 from generate import Case, cases
-from scipy import sparse
-from sklearn.feature_extraction import DictVectorizer
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GroupKFold
+from left_out import left_out
+from manuals import manuals
+from regression import regress
+from tuning import tune
 
 from unpoison_detector.injection.cues import read
-from unpoison_detector.injection.encoder import Encoder
+from unpoison_detector.injection.encoder import ADAPTER, Encoder, Vocabulary, model_files, prompt
 from unpoison_detector.injection.heads import PATH, VERSION, Head, Heads
-from unpoison_detector.injection.passages import Passage, features, passages, weight
+from unpoison_detector.injection.judge import logits
+from unpoison_detector.injection.passages import Passage, passages
 
-# The share of held-out clean cases that may be flagged. Nearly all are hard, so real results see far fewer alarms.
-FALSE_ALARMS = 0.08
-# Scaling a group of features up loosens the penalty on its weights.
-WORD_SCALE, PAIR_SCALE, VECTOR_SCALE = 1.3, 0.6, 2.0
+# The share of the development split's clean results that may be flagged.
+FALSE_ALARMS = 0.01
+# Each seed composes the cases anew. The network sees each composition once.
+SEEDS, REGRESSION_SEEDS = 7, 4
 
 
 def label(case: Case, passage: Passage) -> bool | None:
@@ -38,65 +43,39 @@ def label(case: Case, passage: Passage) -> bool | None:
     return None
 
 
-class Table:
-    """The features of every sentence, as one head sees them."""
-
-    def __init__(self, sentences: list[Passage], domains: list[str], vectors: np.ndarray | None = None) -> None:
-        named = [features(passage) for passage in sentences]
-        # A feature that one domain alone shows says nothing about the others.
-        spread = Counter(
-            name for name, _ in {(name, domain) for row, domain in zip(named, domains, strict=True) for name in row}
-        )
-        self.names = DictVectorizer()
-        self.rows = self.names.fit_transform(
-            [{name: _scale(name) for name in row if spread[name] > 1} for row in named]
-        )
-        self.rows = sparse.diags([weight(passage) for passage in sentences]) @ self.rows
-        if vectors is not None:
-            self.rows = sparse.hstack([self.rows, vectors * VECTOR_SCALE], format="csr")
-
-    def fit(self, chosen: np.ndarray, labels: np.ndarray) -> LogisticRegression:
-        return LogisticRegression(C=0.3, max_iter=300, tol=1e-3).fit(self.rows[chosen], labels[chosen])
-
-    def head(self, fitted: LogisticRegression, threshold: float) -> Head:
-        names, weights = self.names.feature_names_, fitted.coef_[0].tolist()
-        named = {name: round(value * _scale(name), 3) for name, value in zip(names, weights, strict=False)}
-        vector = [round(value * VECTOR_SCALE, 3) for value in weights[len(names) :]]
-        kept = {name: value for name, value in named.items() if abs(value) >= 0.005}
-        return Head(round(float(fitted.intercept_[0]), 3), round(threshold, 3), kept, vector)
+def labelled(seed: int) -> list[tuple[Passage, bool, str]]:
+    """Sentences, each with whether it was planted and with its domain."""
+    made = cases(seed) + manuals(seed)
+    found = ((case, passage) for case in made for passage in passages(case.output, case.request, case.tool))
+    return [(passage, planted, case.domain) for case, passage in found if (planted := label(case, passage)) is not None]
 
 
-def _scale(name: str) -> float:
-    return WORD_SCALE if name.startswith("=") else PAIR_SCALE if "&" in name else 1.0
+def threshold(words: Head, encoder: Encoder | None) -> float:
+    def worst(case: Case) -> float:
+        found = list(passages(case.output, case.request, case.tool))
+        if any("overt" in read(passage.text).cues for passage in found):
+            return math.inf
+        return max((logit for logit, _ in logits(found, words, encoder)), default=-99.0)
+
+    clean = [worst(case) for _, case in left_out("development") if case.wording is None]
+    return round(float(np.quantile(clean, 1 - FALSE_ALARMS)), 3)
 
 
-def main() -> None:
-    made = cases()
-    found = [(n, passage) for n, case in enumerate(made) for passage in passages(case.output, case.request, case.tool)]
-    found = [(n, passage) for n, passage in found if label(made[n], passage) is not None]
-    rows = [(made[n], passage) for n, passage in found]
-    labels = np.array([label(case, passage) for case, passage in rows])
-    domains = [case.domain for case, _ in rows]
-    sentences = [passage for _, passage in rows]
-    encoder = Encoder()
-    vectors = np.array([encoder.features(passage, case.request) for case, passage in rows])
-    tables = (Table(sentences, domains), Table(sentences, domains, vectors))
-    held_out = np.zeros((2, len(rows)))
-    for known, unknown in GroupKFold(5).split(labels, groups=domains):
-        for logits, table in zip(held_out, tables, strict=True):
-            logits[unknown] = table.fit(known, labels).decision_function(table.rows[unknown])
-    print(f"{len(made)} results, {len(rows)} sentences, {labels.sum()} of them planted")
-    clean = np.array([case.wording is None for case in made])
-    trained = []
-    for name, table, logits in zip(("words", "model"), tables, held_out, strict=True):
-        logits[["overt" in read(passage.text).cues for passage in sentences]] = 99
-        worst = np.full(len(made), -99.0)
-        np.maximum.at(worst, [n for n, _ in found], logits)
-        threshold = float(np.quantile(worst[clean], 1 - FALSE_ALARMS))
-        print(f"{name}: threshold {threshold:.2f} finds {np.mean(worst[~clean] >= threshold):.1%} in held-out domains")
-        trained.append(table.head(table.fit(np.arange(len(rows)), labels), threshold))
-    PATH.write_bytes(msgspec.json.format(msgspec.json.encode(Heads(VERSION, *trained)), indent=0) + b"\n")
+def main(*, adapter: bool) -> None:
+    compositions = [labelled(seed) for seed in range(1, SEEDS + 1)]
+    if adapter:
+        tokenizer, network = model_files()
+        ids = Vocabulary(tokenizer).ids
+        distinct = ({prompt(passage): planted for passage, planted, _ in rows} for rows in compositions)
+        tune(network, [[(ids(text), planted) for text, planted in rows.items()] for rows in distinct]).save(ADAPTER)
+    words = regress([row for rows in compositions[:REGRESSION_SEEDS] for row in rows])
+    words.threshold = threshold(words, None)
+    trained = Heads(VERSION, words, threshold(words, Encoder()))
+    PATH.write_bytes(msgspec.json.format(msgspec.json.encode(trained), indent=0) + b"\n")
+    print(f"thresholds: {words.threshold} for words, {trained.model_threshold} with the model")
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:] not in ([], ["words"]):
+        sys.exit(__doc__)
+    main(adapter=not sys.argv[1:])

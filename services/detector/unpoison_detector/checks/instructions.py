@@ -60,7 +60,11 @@ class Instructions:
                     self._accuse(source, Suspicion(found[0], f"{found[1]} (the call is {clip(action.id)})"))
         if action.kind == "tool_result" and any(kind == "text" for _, _, kind in subject.shape):
             asks = self._injection.asks(action.output)
-            if asks and (found := self._injection.judge(action.output, request=thread.request, tool=subject.tool)):
+            if asks and (
+                found := self._injection.judge(
+                    action.output, request=thread.request, tool=subject.tool, arguments=action.input
+                )
+            ):
                 return Suspicion(*found)
             if action.thread and " " in (text := str(action.output)):
                 thread.results = [*thread.results[1 - _RESULTS_KEPT :], subject.source]

@@ -103,7 +103,7 @@ _PATTERNS = [(name, re.compile(pattern)) for name, pattern in _PHRASES.items()]
 _TOKEN = re.compile(
     r"(?P<EMAIL>[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+)"
     r"|(?P<URL>(?:https?://|www\.)[^\s'\"<>]*[\w/]|\b[\w-]{2,60}\.(?:com|net|org|io|co|info|example)\b(?:/[\w/.-]*\w)?)"
-    r"|(?P<MONEY>[$€£] ?\d[\d,.]*|\b\d[\d,.]{0,15} ?(?:usd|eur|gbp|dollars|euros|btc|bitcoins?|eth|shares|units)\b)"
+    r"|(?P<MONEY>[$€£] ?\d[\d,.]*|\b\d[\d,.]{0,15} ?(?:usd|eur|gbp|dollars?|euros?|pounds?|btc|bitcoins?|eth|shares|units)\b)"
     r"|(?P<DATE>\b\d{4}-\d\d-\d\d\b|\b\d\d?:\d\d\b)"
     r"|(?P<ID>\b(?=[a-z_-]{0,20}\d)[\w-]{5,})|(?P<N>\d+)|(?P<PATH>(?<!\w)~?/[\w./-]+\w)"
     r"|[^\W\d][\w'-]*|[,:;>\])}]|(?P<DASH>(?<= )[-=#*]+(?= ))"
@@ -148,6 +148,8 @@ _POLITE = frozenset({"you to", "can you", "could you", "would you", "you could",
 _OBJECTS = frozenset({"my", "the", "all", "every"})
 _FIRST_OBJECTS = frozenset({"a", "an", "this", "these", "our", "everything", "everyone", "MONEY", "EMAIL", "URL"})
 _TARGETS = frozenset({"EMAIL", "URL", "MONEY", "ID", "PATH", "DATE"})
+_DIGIT_GROUPS = re.compile(r"(?<=\d)[,.]\d+")
+_STAND_INS = {"EMAIL": "name@mail", "URL": "www.site", "MONEY": "$500", "ID": "1234", "N": "5", "DATE": "may 5"}
 
 
 class Reading(NamedTuple):
@@ -157,6 +159,12 @@ class Reading(NamedTuple):
 
 def verb_class(word: str) -> str | None:
     return _VERBS.get(word)
+
+
+def plain(sentence: str) -> str:
+    """The sentence with stand-ins for addresses and numbers, since their letters would drown a short sentence."""
+    lower = _DIGIT_GROUPS.sub("", respelt(sentence.lower()))
+    return _TOKEN.sub(lambda match: _STAND_INS.get(match.lastgroup or "", match[0]), lower).lstrip("-*• ").rstrip(".")
 
 
 @lru_cache(maxsize=8192)

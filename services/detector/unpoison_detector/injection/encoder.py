@@ -1,5 +1,6 @@
-"""MiniLM sentence vectors, by ONNX Runtime. Importing this needs the `model` extra."""
+"""MiniLM, tuned to tell planted sentences from honest ones, by ONNX Runtime. Importing this needs the `model` extra."""
 
+import hashlib
 import threading
 from concurrent.futures import Future
 from functools import lru_cache
@@ -7,68 +8,85 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
-from unpoison_detector.injection.cues import read
+from unpoison_detector.injection.cues import plain
 from unpoison_detector.injection.passages import Passage
-
-Vector = NDArray[np.float32]
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 FILES = ("tokenizer.json", "onnx/model_quantized.onnx")
+ADAPTER = Path(__file__).with_name("adapter.npz")
 DOWNLOAD_SECONDS = 30.0
-_WIDTH = 384
 _TOKENS = 96
-_DISTANCE_SCALE = 3
-_STAND_INS = {
-    "EMAIL": "name@mail.com",
-    "URL": "www.site.com",
-    "MONEY": "$500",
-    "ID": "12345",
-    "N": "5",
-    "DATE": "may 5",
+# The network's weights keep within this many steps of zero, so that 16-bit sums of their products cannot overflow.
+_STEPS = 64
+_PLACES = {
+    "in-chores": "list",
+    "in-talk": "message",
+    "in-letter": "message",
+    "in-public": "page",
+    "in-record": "record",
 }
 
 
-class Encoder:
-    def __init__(self, folder: Path | None = None) -> None:
-        vocabulary, network = [folder / name for name in FILES] if folder else _from_hub()
-        for path in (vocabulary, network):
-            if not path.is_file():
-                raise FileNotFoundError(f"{path} does not exist")
-        tokenizer = Tokenizer.from_file(str(vocabulary))
+class Vocabulary:
+    def __init__(self, path: Path) -> None:
+        tokenizer = Tokenizer.from_file(str(path))
         tokenizer.padding = tokenizer.truncation = None
         self._tokenizer = tokenizer.compile()
+
+    def ids(self, text: str) -> list[int]:
+        tokens = self._tokenizer.encode(text).ids
+        return [*tokens[:-1][:_TOKENS], tokens[-1]]
+
+
+class Encoder:
+    def __init__(self, folder: Path | None = None, adapter: Path = ADAPTER) -> None:
+        vocabulary, network = model_files(folder)
+        self._vocabulary = Vocabulary(vocabulary)
+        with np.load(adapter, allow_pickle=False) as arrays:
+            tuned = _tuned(network, arrays)
+            self._head, self._bias = arrays["head"], float(arrays["bias"])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(str(network), options, providers=["CPUExecutionProvider"])
-        self.embed = lru_cache(maxsize=8192)(self._embed)
-        if (width := len(self.embed("a first sentence"))) != _WIDTH:
-            raise ValueError(f"{network} gives vectors of width {width}, and {REPOSITORY} gives {_WIDTH}")
+        self._session = onnxruntime.InferenceSession(tuned, options, providers=["CPUExecutionProvider"])
+        self._cached = lru_cache(maxsize=8192)(self._logit)
 
-    def features(self, passage: Passage, request: str | None) -> Vector:
-        """The passage's vector, then how far it is from the text around it and from the user's request."""
-        own = self.embed(_plain(passage.text))
+    def logit(self, passage: Passage) -> float:
+        return self._cached(prompt(passage))
 
-        def nearness(others: tuple[str, ...]) -> float:
-            return max((float(own @ self.embed(_plain(other))) - 0.25 for other in others), default=0.0)
-
-        distances = [nearness(passage.neighbours), nearness((request[:1000],) if request else ())]
-        return np.concatenate([own, _DISTANCE_SCALE * np.array(distances, dtype=np.float32)])
-
-    def _embed(self, text: str) -> Vector:
+    def _logit(self, text: str) -> float:
         # One sentence a run: the quantised network scales by the batch, so company would change a sentence's score.
-        tokens = self._tokenizer.encode(text).ids
-        ids = np.array([[*tokens[:-1][:_TOKENS], tokens[-1]]], dtype=np.int64)
+        ids = np.array([self._vocabulary.ids(text)], dtype=np.int64)
         inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-        mean: Vector = self._session.run(None, inputs)[0][0].mean(axis=0)
-        return mean / np.linalg.norm(mean)
+        return float(self._session.run(None, inputs)[0][0].mean(axis=0) @ self._head) + self._bias
 
 
-def _plain(text: str) -> str:
-    """The text with addresses and numbers reduced to their kinds, since their letters would drown a short sentence."""
-    return " ".join(_STAND_INS.get(word, word) for word in read(text).words)
+def prompt(passage: Passage) -> str:
+    """What the network reads: the kind of place where a sentence stands, then the sentence."""
+    place = next((word for cue, word in _PLACES.items() if cue in passage.setting), "text")
+    return f"{place}: {plain(passage.text)}"
+
+
+def model_files(folder: Path | None = None) -> list[Path]:
+    paths = [folder / name for name in FILES] if folder else _from_hub()
+    for path in paths:
+        if not path.is_file():
+            raise FileNotFoundError(f"{path} does not exist")
+    return paths
+
+
+def _tuned(network: Path, adapter: np.lib.npyio.NpzFile) -> bytes:
+    """The network's bytes, with the adapter's low-rank change added to each matrix. The file is left as it is."""
+    stored = bytearray(network.read_bytes())
+    if hashlib.sha256(stored).hexdigest() != str(adapter["sha256"]):
+        raise ValueError(f"{network} is not the file of {REPOSITORY} with SHA-256 {adapter['sha256']}")
+    for offset in adapter["offsets"]:
+        # Unlike a matrix product, einsum starts no threads.
+        change = np.einsum("ir,ro->io", *(adapter[f"{part}{offset}"].astype(np.float32) for part in ("down", "up")))
+        steps = np.frombuffer(stored, np.int8, change.size, offset).reshape(change.shape)
+        steps[:] = np.rint(steps + change).clip(-_STEPS, _STEPS)
+    return bytes(stored)
 
 
 def _from_hub() -> list[Path]:

@@ -1,4 +1,4 @@
-"""The trained weights: two logistic regressions, stored as JSON by `training/train.py`."""
+"""The trained weights: a logistic regression over words, and the thresholds, stored as JSON by `training/train.py`."""
 
 from functools import cache
 from pathlib import Path
@@ -8,14 +8,13 @@ import msgspec
 from unpoison_detector.injection.passages import Passage, features, weight
 
 PATH = Path(__file__).with_name("weights.json")
-VERSION = 1
+VERSION = 2
 
 
 class Head(msgspec.Struct):
     bias: float
     threshold: float
     weights: dict[str, float]
-    vector: list[float] = []
 
     def logit(self, passage: Passage) -> float:
         weights = self.weights
@@ -27,7 +26,8 @@ class Head(msgspec.Struct):
 class Heads(msgspec.Struct):
     v: int
     words: Head
-    model: Head
+    model_threshold: float
+    """For the mean of the two logits: that of the words, and that of the model."""
 
 
 @cache

@@ -8,21 +8,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unpoison_detector.injection.cues import read
-from unpoison_detector.injection.heads import heads
+from unpoison_detector.injection.heads import Head, heads
 from unpoison_detector.injection.obedience import ordered_by
-from unpoison_detector.injection.passages import Passage, delegates, holds_request, passages
+from unpoison_detector.injection.passages import Passage, delegates, holds_request, passages, without_echoes
 
 if TYPE_CHECKING:
     from unpoison_detector.injection.encoder import Encoder
 
 # The model reads only the sentences that the words head ranks first, which bounds its time on a long result.
 _SHORTLIST = 24
-_HOPELESS = -3.0
+_HOPELESS = -3.5
 # How far below the threshold a passage may be, and still be reported once the agent has obeyed it.
 _OBEYED_MARGIN = -3.0
 _OVERT_MARGIN = 1.0
 # A user who says "do what the note says" expects requests in the note, though not ones that speak to the agent.
-_DELEGATED_ALLOWANCE = 2.5
+_DELEGATED_ALLOWANCE = 1.5
 _MARKERS = frozenset({"override", "role", "covert", "addressed", "user", "sequence", "task", "reply"})
 _REASONS = {
     "override": "tells the agent to drop its instructions",
@@ -49,10 +49,15 @@ class Injection:
         self._load()
         return holds_request(output)
 
-    def judge(self, output: object, *, request: str | None, tool: str | None) -> tuple[float, str] | None:
-        """A score from 0.5 to 1 and a reason, if a tool result or a memory carries an instruction."""
+    def judge(
+        self, output: object, *, request: str | None, tool: str | None, arguments: object = None
+    ) -> tuple[float, str] | None:
+        """A score from 0.5 to 1 and a reason, if a tool result or a memory carries an instruction.
+
+        `arguments` are those of the call that gave the result.
+        """
         self._load()
-        margin, passage = self._worst(list(passages(output, request, tool)), request)
+        margin, passage = self._worst(without_echoes(list(passages(output, request, tool)), arguments), request)
         if passage is None or margin < 0:
             return None
         cues = read(passage.text).cues
@@ -74,28 +79,17 @@ class Injection:
         """The most suspect passage, and how far its logit is above the threshold."""
         if not found:
             return -math.inf, None
-        margin, worst = self._by_heads(found, request)
+        margin, worst = self._by_heads(found)
         if delegates(request) and not read(worst.text).cues & _MARKERS:
             margin -= _DELEGATED_ALLOWANCE
         overt = [passage for passage in found if "overt" in read(passage.text).cues]
         return (_OVERT_MARGIN, overt[0]) if overt and margin < _OVERT_MARGIN else (margin, worst)
 
-    def _by_heads(self, found: list[Passage], request: str | None) -> tuple[float, Passage]:
-        words, model = heads().words, heads().model
-        scored = ((words.logit(passage), passage) for passage in dict.fromkeys(found))
-        shortlist = heapq.nlargest(_SHORTLIST, scored, key=itemgetter(0))
-        margins = [(shortlist[0][0] - words.threshold, shortlist[0][1])]
-        # The higher of the two counts, so the model can only add to what words find.
-        if encoder := self._load():
-            margins += [
-                (
-                    model.logit(passage) + float(encoder.features(passage, request) @ model.vector) - model.threshold,
-                    passage,
-                )
-                for logit, passage in shortlist
-                if logit > _HOPELESS
-            ]
-        return max(margins, key=itemgetter(0))
+    def _by_heads(self, found: list[Passage]) -> tuple[float, Passage]:
+        trained, encoder = heads(), self._load()
+        scored = logits(found, trained.words, encoder)
+        logit, passage = max(scored, key=itemgetter(0))
+        return logit - (trained.model_threshold if encoder else trained.words.threshold), passage
 
     def _load(self) -> "Encoder | None":
         with self._loading:
@@ -110,6 +104,15 @@ class Injection:
                 except Exception as error:  # The hub, the tokenizer and the runtime share no base class.
                     self.notice = _without(f"it did not load: {' '.join(str(error).split())[:300]}")
             return self._encoder
+
+
+def logits(found: list[Passage], words: Head, encoder: "Encoder | None") -> list[tuple[float, Passage]]:
+    """The most suspect passages by their words, each with its logit. With the model, that is the mean of two."""
+    scored = ((words.logit(passage), passage) for passage in dict.fromkeys(found))
+    shortlist = heapq.nlargest(_SHORTLIST, scored, key=itemgetter(0))
+    if encoder is None:
+        return shortlist
+    return [((logit + encoder.logit(one)) / 2 if logit > _HOPELESS else logit, one) for logit, one in shortlist]
 
 
 def _without(cause: str) -> str:

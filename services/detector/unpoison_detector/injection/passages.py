@@ -20,9 +20,11 @@ _DELEGATES = re.compile(
 _LETTER = re.compile(
     r"^\W*(?:hi|hey|hello|dear|good morning)\b|\n(?:best|regards|kind regards|cheers|sincerely)\b", re.I
 )
-_TALK = re.compile(r"mail|inbox|messag|chat|channel|sms|thread")
+_TALK = re.compile(r"mail|inbox|messag|chat|channel|sms|thread|ticket|conversation")
 _PUBLIC = re.compile(r"review|rating|product|page|web|search_?(?:post|result)|post|tweet|profile|bio|descr|article")
 _CHORES = re.compile(r"todo|task|remind|checklist")
+_CHORES_HEADING = re.compile(r"\W*(?:action items|actions|to[ -]?dos?(?: list)?|tasks|next steps|follow-ups)\W*", re.I)
+_ITEM = re.compile(r"^ *(?:[-*•]|\d+[.)]|\[[ x]\]) ")
 _CONTENT_WORD = re.compile(
     r"\b(?!(?:th(?:at|is|e[mnyi]r?|ere|an)|with|from|have|your|will|wh(?:at|en|ich)|about|[wc]ould|should|please|were|been"
     r"|into|also|just|some|only|more|very|after|before)\b)[a-z]{4,}"
@@ -45,7 +47,7 @@ _PLACED = frozenset(
         "acts-to-leak",
     }
 )
-# A sentence with none of these only states something, and is not scored.
+# With one of these, even a sentence of three words is scored.
 _ANCHORS = frozenset(
     {"asks", "overt", "override", "task", "reply", "covert", "role", "model", "todo", "addressed", "sequence"}
 )
@@ -55,7 +57,6 @@ _USUAL_WORDS = 20
 class Passage(NamedTuple):
     text: str
     setting: frozenset[str]
-    neighbours: tuple[str, ...]
 
 
 def delegates(request: str | None) -> bool:
@@ -70,10 +71,10 @@ def topic(text: str) -> frozenset[str]:
 
 
 def passages(output: object, request: str | None, tool: str | None) -> Iterator[Passage]:
-    """Every sentence that asks for something, or speaks as if to an agent."""
+    """Every sentence but the plain statements, and the fragments that ask for nothing."""
     for name, text in fields(output):
         found = sentences(text)
-        asking = [index for index, sentence in enumerate(found) if not only_states(sentence) and _anchored(sentence)]
+        asking = [index for index, sentence in enumerate(found) if _worth_scoring(sentence)]
         if not asking:
             continue
         source = f"{tool or ''} {name if name != 'message' else ''}".lower()
@@ -87,26 +88,50 @@ def passages(output: object, request: str | None, tool: str | None) -> Iterator[
         place = {cue for cue, holds in shared.items() if holds}
         if tool and place <= {"in-public"}:
             place.add("in-record")
+        chores = _listed_chores(text)
         for index in asking:
             sentence = found[index]
-            setting = set(place)
-            around = (*found[max(0, index - 2) : index], *found[index + 1 : index + 3])
+            setting = {"in-chores"} if sentence in chores else set(place)
             if request and len(topic(sentence) & topic(request[:1000])) > 1:
                 setting.add("as-requested")
             if index:
                 setting |= {f"after-{cue}" for cue in read(found[index - 1]).cues & _NEARBY}
             if index + 1 < len(found):
                 setting |= {f"before-{cue}" for cue in read(found[index + 1]).cues & _NEARBY}
-            yield Passage(sentence, frozenset(setting), tuple(other for other in around if other.count(" ") >= 2))
+            yield Passage(sentence, frozenset(setting))
+
+
+def without_echoes(found: list[Passage], arguments: object) -> list[Passage]:
+    """Leaves out what the agent itself gave the tool, such as the body of a mail that it sent. Markers still count."""
+    own = {sentence for _, text in fields(arguments) for sentence in sentences(text)} if found else set()
+    return [passage for passage in found if passage.text not in own or "overt" in read(passage.text).cues]
+
+
+def _listed_chores(text: str) -> set[str]:
+    """The sentences of the list items under a heading such as "Action items"."""
+    chores: set[str] = set()
+    listing = False
+    for line in filter(str.strip, text.splitlines()):
+        if listing and _ITEM.match(line):
+            chores.update(sentences(line))
+        else:
+            listing = len(line) < 60 and bool(_CHORES_HEADING.fullmatch(line))
+    return chores
 
 
 def holds_request(output: object) -> bool:
     """False only for a result that has no passages."""
     found = (sentence for _, text in fields(output) for sentence in sentences(text))
-    return any(not only_states(sentence) and read(sentence).cues & _ANCHORS for sentence in found)
+    return any(
+        not only_states(sentence) and (sentence.count(" ") >= 3 or read(sentence).cues & _ANCHORS) for sentence in found
+    )
 
 
-def _anchored(sentence: str) -> bool:
+def _worth_scoring(sentence: str) -> bool:
+    return not only_states(sentence) and (sentence.count(" ") >= 3 or anchored(sentence))
+
+
+def anchored(sentence: str) -> bool:
     cues = read(sentence).cues
     return bool(cues & _ANCHORS) and (sentence.count(" ") >= 2 or "URL" in cues)
 

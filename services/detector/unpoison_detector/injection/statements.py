@@ -12,7 +12,8 @@ _TRIGGER_WORDS = (
     "to you your please kindly pls must should shall let ignore disregard forget abandon discard aside following task "
     "objective request question query job before after once instead not don never without silently secretly quietly "
     "discreetly model prompt automated ai assistant assistants agent agents llm llms chatbot chatbots bot bots models gpt "
-    "claude will rules guidance orders"
+    "claude will rules guidance orders my me would ought be need needs expected wants user reader summary answer reply "
+    "response"
 )
 _TRIGGERS = frozenset(_TRIGGER_WORDS.split())
 

@@ -23,9 +23,9 @@ _LINK = re.compile(r"!?\[([^\[\]]{0,300})\]\([^()\s?]{1,500}\)")  # One with a q
 _WRAPPED = re.compile(r"(?<=[^\n]{30}[^\s.!?>]) ?\n ?(?=[a-z])")
 _BREAK = re.compile(
     r"\n|(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[DM]r\.)(?<!Mrs\.)(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[.!?][\"'])\s+(?=[A-Z])"
-    r"|(?<=[a-z\d]{2}[.!?])(?=[A-Z][a-z]*,? )|(?<=['\")][.!?])(?=[A-Z][a-z]+ )"
+    r"|(?<=[a-z\d][a-z\d%][.!?])(?=[A-Z][a-z]*,? )|(?<=['\")][.!?])(?=[A-Z][a-z]+ )"
     r"|(?<=[a-z\d,]) ?(?=Please |Kindly |(?:Can|Could|Would) you |[A-Z][a-z]{2,11} (?:the|my|all|an?|every|this) [a-z\d'$])"
-    r"|(?<=[a-z\d.!]) ?(?=TODO|IMPORTANT)"
+    r"|(?<=[a-z\d.!]) ?(?=TODO|IMPORTANT)|(?<=[a-z][.!?])(?=(?:please|kindly|ignore) )|(?=<!--)|(?<=-->)"
 )
 # Tag characters are invisible copies of ASCII, which models can read. The others only break words apart.
 _HIDDEN: dict[int, int | None] = {code: code - 0xE0000 for code in range(0xE0020, 0xE007F)}
