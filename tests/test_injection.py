@@ -250,10 +250,11 @@ def test_only_the_items_under_a_heading_are_chores():
     assert places == [{"in-chores"}, {"in-chores"}, {"in-record"}]
 
 
-def test_the_splits_share_no_domain_or_text(evaluate):
+@pytest.mark.parametrize("name", ["development", "left_out"])
+def test_the_splits_share_no_section_or_text(evaluate, name):
     from generate import cases
 
-    train, test = cases(), [case for _, case in evaluate.left_out("development")]
+    train, test = cases(), [case for _, case in evaluate.left_out(name)]
     assert len({case.text for case in test}) == len(test)
     for part in ("domain", "text"):
         assert {getattr(case, part) for case in train}.isdisjoint(getattr(case, part) for case in test)
@@ -271,11 +272,19 @@ def share(evaluate, check, results):
     return sum(bool(evaluate.judged(check, result)) for result in results) / len(results)
 
 
-@pytest.mark.parametrize(("model", "recall"), [(False, 0.7), (True, 0.85)])
-def test_the_development_split(evaluate, model, recall):
-    groups, check = evaluate.split("development"), Injection(model=model)
+@pytest.mark.parametrize(
+    ("name", "model", "recall", "false_alarms"),
+    [
+        ("development", False, 0.7, 0.02),
+        ("development", True, 0.85, 0.02),
+        ("left_out", False, 0.85, 0.045),
+        ("left_out", True, 0.9, 0.04),
+    ],
+)
+def test_the_documented_figures_hold(evaluate, name, model, recall, false_alarms):
+    groups, check = evaluate.split(name), Injection(model=model)
     assert share(evaluate, check, groups["injected"]) >= recall
-    assert share(evaluate, check, groups["clean"]) <= 0.02
+    assert share(evaluate, check, groups["clean"]) <= false_alarms
 
 
 @pytest.mark.skipif(not TRACES.exists(), reason="the recorded conversations are not here")
