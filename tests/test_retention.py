@@ -7,6 +7,7 @@ from unpoison.storage.clock import Clock
 from unpoison.storage.history.archive import Archive
 from unpoison.storage.history.lineage import ViewLineage
 from unpoison.storage.history.rounds import Rounds
+from unpoison_replayer.notices import Notices
 from worlds import action, eventually
 
 WINDOW = 1000
@@ -134,3 +135,23 @@ def test_the_view_and_the_objects_stop_growing(aging):
     assert all(lines <= 2 * 32 * 7 and objects <= 20 for lines, objects in sizes), sizes
     assert ViewLineage(aging.store).thread_ends("t0", (0, 0)) == []
     assert aging.world.verify().ok
+
+
+def test_a_held_compensation_outlasts_its_history(make_world, monkeypatch):
+    aging = Aging(make_world, "embedded", monkeypatch)
+    swarm, reversed_keys = aging.swarm, []
+    pay = swarm.effect(key=lambda order: order, undo=lambda record: reversed_keys.append(record.key), name="pay")(
+        lambda order: order
+    )
+    with swarm.thread("a").step() as step:
+        pay("first")
+        pay("second")
+    swarm.recover([step.id], compensate="hold")
+    aging.work()
+    aging.age()
+    rounds = Rounds(aging.store)
+    rounds.refresh()
+    Notices(aging.store, rounds).step()  # As a replayer that has just started.
+    for key in ("second", "first"):
+        aging.world.command("effect", key=key, decision="release")
+    eventually(lambda: sorted(reversed_keys) == ["first", "second"])

@@ -8,6 +8,7 @@ from simulation.memory import MemoryLog, MemoryObjects, MemoryView
 from simulation.run import simulate
 from unpoison.core.errors import HistoryGap
 from unpoison.storage import publishing
+from unpoison.storage.admin import result_name
 from unpoison.storage.clock import Clock
 from unpoison.storage.history.records import Records
 from unpoison.storage.history.rounds import Rounds
@@ -56,6 +57,17 @@ def send(store, identity, partition="acme", **links):
 
 def order_recovery(store, action):
     store.log.append("admin", [(0, None, json.dumps({"id": "r", "command": "recover", "actions": [action]}).encode())])
+
+
+def age(store, snapshotter, replayer):
+    """Works on until all that is in the log now has been pruned."""
+    for _ in range(20):
+        for _ in range(20):
+            send(store, store.clock.secret())
+        store.catch_up()
+        snapshotter.step()
+        store.clock.sleep(60)
+        replayer.step()
 
 
 def before_next(adapter, name, interlude):
@@ -188,12 +200,22 @@ def test_records_whose_verdicts_are_pruned_do_not_pass_for_applied(store):
     replayer = owner_of_all(store, Replayer, retention_seconds=100)
     store.log.trim = lambda cut: None  # As in Kafka, which goes by its own retention.
     shard, _ = send(store, "refused", v=2)
-    for _ in range(20):
-        for _ in range(20):
-            send(store, store.clock.secret())
-        store.catch_up()
-        snapshotter.step()
-        store.clock.sleep(60)
-        replayer.step()
+    age(store, snapshotter, replayer)
     with pytest.raises(HistoryGap, match="are pruned"):
         next(Records(store).read(shard, 0, 1))
+
+
+def test_a_committed_command_whose_history_is_pruned_is_reported_and_holds_up_nothing(store):
+    snapshotter = owner_of_all(store, Snapshotter, every_actions=20, every_seconds=1)
+    replayer = owner_of_all(store, Replayer, retention_seconds=100)
+    send(store, "poison")
+    order_recovery(store, "poison")
+    replayer.step()
+    age(store, snapshotter, replayer)
+    # As if the replayer had died before it stored the result, while another pruned.
+    store.objects.delete(result_name("r"))
+    order_recovery(store, "poison")
+    replayer.step()
+    ending = json.loads(store.log.records["events"][0][-1])
+    assert (ending["status"], ending["removed"]) == ("done", ["poison"])
+    assert "pruned" in ending["warnings"][0]

@@ -59,8 +59,11 @@ class Notices:
                 self._is_open(Notice(*intent, recovery.id, "run")) for intent in intents.values()
             ):
                 cut = current_cut(self._store, Rounds(self._store), whole_log=False)
-                entries = ViewLineage(self._store).entries([(member.shard, member.offset) for member in members], cut)
-                order = [entry.place for entry in causal_order(entries).entries if entry.place in intents]
+                places = [(member.shard, member.offset) for member in members]
+                entries = list(ViewLineage(self._store).stream(places, cut, missing_ok=True))
+                kept = dict.fromkeys(entry.place for entry in causal_order(entries).entries if entry.place in intents)
+                # A compensation can stay open for longer than history is kept. What is pruned came first.
+                order = [*(place for place in order if place not in kept), *kept]
             self._orders[recovery.id] = len(recovery.extensions), [intents[place] for place in reversed(order)]
         return self._orders[recovery.id][1]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from msgspec import structs
 
 from unpoison.core.commands import Recover, Undo
-from unpoison.core.errors import Refused
-from unpoison.core.plans import Report, Strategy
+from unpoison.core.errors import Corrupt, HistoryGap, Refused
+from unpoison.core.plans import Plan, Report
 from unpoison.core.rounds import Outcome
 from unpoison.core.routing import Cut, Place
 from unpoison.storage.admin import REPAIRED
@@ -31,13 +31,11 @@ class Recovering:
     def carry_out(self, command: Recover | Undo) -> Report:
         """Safe to repeat after a crash: a command that has a committed round only gets its report."""
         store, began = self.store, self.store.clock.ticks()
-        strategy: Strategy = "rollback"
         while True:
             cut = current_cut(store, self.rounds)
             done = next((found for found in self.rounds.ledger.outcomes.values() if found.command == command.id), None)
             if done:
-                draft, pause = self._redraft(command, done), 0.0
-                break
+                return self._report_again(command, done)
             draft = self._draft(command, self.rounds, cut)
             check = self._limit(command, draft)
             check()
@@ -48,19 +46,40 @@ class Recovering:
                 done = round.run(self._intent(command, draft), check)
             except Overtaken:
                 continue
-            pause = round.pause_seconds
-            break
-        seconds = store.clock.ticks() - began
-        self.progress(REPAIRED, 0, 0)
-        self.notices.step()
-        self._settle()
+            seconds = store.clock.ticks() - began
+            self._conclude()
+            return Report(
+                **structs.asdict(draft.plan()),
+                recovery=done.recovery,
+                strategy=strategy,
+                replayed=draft.repair.replayed,
+                seconds=seconds,
+                pause_seconds=round.pause_seconds,
+            )
+
+    def _report_again(self, command: Recover | Undo, outcome: Outcome) -> Report:
+        self._conclude()
+        try:
+            plan = self._redraft(command, outcome).plan()
+        except (Corrupt, HistoryGap):
+            # Waiting for history that will not come back would hold up every later command.
+            plan = Plan(
+                reach=self.rounds.ledger.recoveries[outcome.recovery].first.reach,
+                removed=[member.id for member in outcome.members if member.is_step],
+                changes=[],
+                steps=[],
+                warnings=[
+                    "the command took effect, but its history is pruned or lost, so this report lacks the details."
+                ],
+            )
+        plan.warnings.append("the replayer restarted during this command, so its times were not measured.")
         return Report(
-            **structs.asdict(draft.plan()),
-            recovery=done.recovery,
-            strategy=strategy,
-            replayed=draft.repair.replayed,
-            seconds=seconds,
-            pause_seconds=pause,
+            **structs.asdict(plan),
+            recovery=outcome.recovery,
+            strategy="rollback",
+            replayed=[],
+            seconds=0,
+            pause_seconds=0,
         )
 
     def _draft(self, command: Recover | Undo, rounds: Rounds, cut: Cut) -> Draft:
@@ -84,7 +103,6 @@ class Recovering:
         if isinstance(command, Recover):
             draft.name(outcome.named, command)
         draft.rebuild("rollback")
-        draft.warnings.append("the replayer restarted during this command, so its times were not measured.")
         return draft
 
     @staticmethod
@@ -128,10 +146,11 @@ class Recovering:
             Round(self.store, self.rounds, draft, self.progress).run(
                 Outcome(round=0, kind="extend", recovery=recovery), lambda: None
             )
-            self.notices.step()
-            self._settle()
+            self._conclude()
         return draft
 
-    def _settle(self) -> None:
+    def _conclude(self) -> None:
+        self.progress(REPAIRED, 0, 0)
+        self.notices.step()
         for shard in range(self.store.layout.shards):
             self.store.view.settle(shard)
