@@ -1,4 +1,4 @@
-"""The splits that nothing is trained on: `cases/development.txt` guides choices, and `cases/left_out.txt` is the test."""
+"""The splits that nothing is trained on: `cases/development*` guides choices, and `cases/left_out*` is the test."""
 
 import json
 import random
