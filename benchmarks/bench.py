@@ -41,13 +41,13 @@ class Deployment(ExitStack):
         self.topic = f"{self.name}.actions"
         self._processes: list[tuple[str, Popen[bytes]]] = []
 
-    def start(self, service: str) -> None:
+    def start(self, service: str, **settings: str) -> None:
         """Start one more process of a service, and wait until it is ready."""
         ready, log = (self._folder / f"{self.name}-{len(self._processes)}.{end}" for end in ("ready", "log"))
         own = {"UNPOISON_NAME": self.name, "UNPOISON_S3": self.s3, "UNPOISON_READY_FILE": str(ready)}
         with log.open("wb") as output:
             command = [sys.executable, "-m", "unpoison", "serve", service]
-            process = Popen(command, env=os.environ | own, stdout=output, stderr=STDOUT)
+            process = Popen(command, env=os.environ | own | settings, stdout=output, stderr=STDOUT)
         self.callback(_end, process)
         self._processes.append((service, process))
         deadline = time.monotonic() + _READY_SECONDS

@@ -25,7 +25,9 @@ def _peaks(bench: Bench, actions: int) -> dict[str, float]:
             store.view.clear(shard)
         store.catch_up()
         check("the rebuilt state", deployment.swarm.state(), workload.expected)
-        deployment.start("detector")
+        # The model would take many times as long as all the rest, and its fixed size would flatter the ratio.
+        (config := bench.folder / "words.toml").write_text("[detector]\nmodel = false\n")
+        deployment.start("detector", UNPOISON_CONFIG=str(config))
         deployment.wait_for_detector()
         return {service: deployment.peak_megabytes(service) for service in (*_SERVICES, "detector")}
 

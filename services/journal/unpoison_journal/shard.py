@@ -78,7 +78,7 @@ class ShardJournal:
     def parse_ahead(self) -> Barrier | None:
         """Decode the next batch's records. Returns the barrier that ends it, if one does."""
         store, shard, records, duplicates = self._store, self._shard, self._parsed, self.duplicates
-        size = sum(parsed[4] for parsed in records)
+        size, ready_at = sum(parsed[4] for parsed in records), self.head.ready_at
         for offset, record in self.pending[len(records) : BATCH_RECORDS]:
             if size >= _BATCH_BYTES:
                 break
@@ -86,7 +86,7 @@ class ShardJournal:
             if known:
                 parsed: Parsed = (offset, record, None, known, len(record))
             else:
-                parsed = parse(store, shard, offset, record, again=offset < self.head.ready_at)
+                parsed = parse(store, shard, offset, record, again=offset < ready_at)
             if parsed[2] is None and (barrier := decode_barrier(record)):
                 if self._is_genuine(barrier):
                     return barrier
