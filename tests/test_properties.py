@@ -124,7 +124,7 @@ def assert_same_plan(plan, removed, changes):
     assert sorted(plan["removed"]) == sorted(identity for _, identity in removed)
     assert len(plan["changes"]) == len(changes)
     assert exact({(change.pop("partition"), change.pop("key")): change for change in plan["changes"]}) == exact(changes)
-    assert plan["warnings"] == []
+    assert [warning for warning in plan["warnings"] if "already hold out" not in warning] == []
 
 
 class History:

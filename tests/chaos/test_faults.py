@@ -12,7 +12,8 @@ from chaos.rig import LONG, PROCESSES, running_rig
 from unpoison import Unavailable
 from worlds import eventually
 
-SHORT = [("kill_replayer", "open"), ("pause_journal", "committed"), ("flush_redis", "open"), ("restart_minio", "open")]
+# Within a round, a pause can catch a journal in a request that keeps the outcome locked in MinIO, and stalls the other.
+SHORT = [("kill_replayer", "open"), ("pause_journal", "before"), ("flush_redis", "open"), ("restart_minio", "open")]
 # The snapshotter and the detector take no part in a round, so one moment within it is enough for them.
 ALL = [
     (fault, moment)
