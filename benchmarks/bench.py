@@ -17,9 +17,9 @@ from confluent_kafka import ConsumerGroupTopicPartitions
 from confluent_kafka.admin import AdminClient
 
 from unpoison.core.errors import Unavailable
+from unpoison.devstack.processes import log_tail
+from unpoison.devstack.stack import LocalStack
 from unpoison.runtime.connection import open_swarm
-from unpoison.runtime.local.processes import log_tail
-from unpoison.runtime.local.stack import LocalStack
 from unpoison.runtime.settings import load_settings
 
 _READY_SECONDS = 120

@@ -22,13 +22,13 @@ import numpy
 
 from unpoison.core.action import Action, Op
 from unpoison.formats.documents import Document
-from unpoison.formats.reading import read_actions
+from unpoison.formats.reader import read_actions
+from unpoison_detector.check_runner import Examiner
 from unpoison_detector.checks import content
 from unpoison_detector.checks.schema import check_schema, compile_schema
 from unpoison_detector.checks.vectors import DRIFT_RUN
 from unpoison_detector.config import Config, Options
-from unpoison_detector.examiner import Examiner
-from unpoison_detector.scanning import scan
+from unpoison_detector.scan import scan
 
 CONFIG = Config(Options(off=("injection",)))
 RANDOM = random.Random(0)

@@ -5,10 +5,10 @@ from benchmarks.figures import check
 from benchmarks.workload import BUSY_PARTITION, COUNTER, Fields, Workload, fold
 from unpoison.core.commands import Target
 from unpoison.core.plans import Report, Strategy
-from unpoison.storage.history.rounds import Rounds
-from unpoison.storage.planning.draft import Draft, current_cut
-from unpoison.storage.planning.naming import named_places
-from unpoison.storage.progress import quiet
+from unpoison.core.progress import quiet
+from unpoison.history.round_store import Rounds
+from unpoison.recovery.draft import Draft, current_cut
+from unpoison.recovery.selection import named_places
 
 _DEPENDENTS = 99
 _THREAD_STEPS = 3

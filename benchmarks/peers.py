@@ -15,7 +15,7 @@ from confluent_kafka import Consumer, TopicPartition
 from benchmarks.figures import check
 from benchmarks.workload import ACTION_BYTES
 from unpoison.core.action import Action
-from unpoison.core.routing import Cut
+from unpoison.core.layout import Cut
 
 _SAVE_BATCH = 1000
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from unpoison.storage.store import Store
+from unpoison.history.store import Store
 
 Fields = dict[str, Any]
 State = dict[str, dict[str, Any]]

@@ -8,8 +8,8 @@ import msgspec
 
 from unpoison.core.action import MAX_LINKS, MAX_NAME_BYTES, MAX_OPS, Action
 from unpoison.core.commands import COMMANDS
-from unpoison.core.own import EFFECTS
-from unpoison.core.redoing import REDO_GROUP
+from unpoison.core.own_partitions import EFFECTS
+from unpoison.core.redo_ids import REDO_GROUP
 
 Schema = dict[str, Any]
 

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 
 import pytest
 
-import stack
-from worlds import World
+from support import stack
+from support.worlds import World
 
 # A run that was started in the background ignores Ctrl-C, and the commands that it tests would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

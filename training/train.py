@@ -21,8 +21,8 @@ from tuning import tune
 from unpoison_detector.injection.cues import read
 from unpoison_detector.injection.encoder import ADAPTER, Encoder, Vocabulary, model_files, prompt
 from unpoison_detector.injection.heads import PATH, VERSION, Head, Heads
-from unpoison_detector.injection.judge import logits
 from unpoison_detector.injection.passages import Passage, passages
+from unpoison_detector.injection.scorer import logits
 
 # The share of the development split's clean results that may be flagged.
 FALSE_ALARMS = 0.01

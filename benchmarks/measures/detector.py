@@ -12,12 +12,12 @@ import msgspec
 
 from benchmarks.bench import Bench, Deployment, say
 from benchmarks.figures import Figure, WrongResult, check, interleave
+from unpoison.records.findings import read_findings
 from unpoison.runtime.access import kafka_access
 from unpoison.runtime.settings import load_settings
-from unpoison.storage.findings import read_findings
 from unpoison_detector.app import make_app
 from unpoison_detector.config import Config, Options
-from unpoison_detector.streaming import StreamingDetector
+from unpoison_detector.kafka_detector import StreamingDetector
 
 _ACTIONS = 20_000
 _MODEL_ACTIONS = 2000

@@ -13,7 +13,7 @@ from benchmarks.figures import REPEATS, Figure, check, interleave
 from benchmarks.peers import eventsourcing_rates, floor_rate
 from benchmarks.workload import ACTION_BYTES, Workload
 from unpoison.core.commands import TakeSnapshot
-from unpoison.sdk import operating
+from unpoison.recovery import operator
 
 _ACTIONS = 100_000
 
@@ -50,7 +50,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         say(f"Loading {count:,} actions")
         store, workload = deployment.store, Workload(deployment.store)
         workload.fill(count)
-        operating.order(store, TakeSnapshot(**operating.envelope(store)))
+        operator.order(store, TakeSnapshot(**operator.envelope(store)))
         deployment.stop("snapshotter")
         deployment.stop("replayer")
         for where, size in _stored_bytes(bench, deployment).items():

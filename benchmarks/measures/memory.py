@@ -7,7 +7,7 @@ from benchmarks.figures import Figure, check
 from benchmarks.incident import Incident
 from benchmarks.workload import Workload
 from unpoison.core.commands import TakeSnapshot
-from unpoison.sdk import operating
+from unpoison.recovery import operator
 
 _SERVICES = ("journal", "snapshotter", "replayer")
 
@@ -19,7 +19,7 @@ def _peaks(bench: Bench, actions: int) -> dict[str, float]:
         store, workload = deployment.store, Workload(deployment.store, partitions=100)
         incident = Incident(deployment, workload, "price", counting=True)
         workload.fill(actions)
-        operating.order(store, TakeSnapshot(**operating.envelope(store)))
+        operator.order(store, TakeSnapshot(**operator.envelope(store)))
         incident.recover("replay")
         for shard in range(store.layout.shards):
             store.view.clear(shard)

@@ -11,7 +11,7 @@ from benchmarks.incident import Incident
 from benchmarks.peers import eventsourcing_rates, floor_rate
 from benchmarks.workload import Workload
 from unpoison.core.commands import TakeSnapshot
-from unpoison.sdk import operating
+from unpoison.recovery import operator
 
 _PEER_EVENTS = 20_000
 
@@ -38,7 +38,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         workload = Workload(deployment.store)
         incident = Incident(deployment, workload, "price", counting=True)
         workload.fill(count)
-        operating.order(deployment.store, TakeSnapshot(**operating.envelope(deployment.store)))
+        operator.order(deployment.store, TakeSnapshot(**operator.envelope(deployment.store)))
         deployment.stop("snapshotter")
         yield from _replays(bench, deployment, incident, f"{count:,} from the archive")
         slow, fast = interleave(lambda: incident.recover("replay").seconds, lambda: incident.recover().seconds)

@@ -14,8 +14,8 @@ import pytest
 import redis
 from confluent_kafka import KafkaException
 
+from support.worlds import eventually
 from unpoison import Unavailable
-from worlds import eventually
 
 _OUTAGE_SECONDS = 1
 

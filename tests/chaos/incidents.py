@@ -7,11 +7,11 @@ from contextlib import ExitStack
 
 from chaos.faults import frozen
 from chaos.rig import patiently
+from support.worlds import action
 from unpoison import Unavailable
-from unpoison.storage import sealed
-from unpoison.storage.admin import Result, result_name
-from unpoison.storage.history.rounds import Rounds
-from worlds import action
+from unpoison.client.admin import Result, result_name
+from unpoison.history import sealed
+from unpoison.history.round_store import Rounds
 
 MOMENTS = ("before", "open", "committed", "after")
 """`open`: a round is claimed and has no outcome. `committed`: it has one, and the command has no result yet."""

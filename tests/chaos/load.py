@@ -4,8 +4,8 @@ import itertools
 import threading
 import traceback
 
+from support.worlds import eventually
 from unpoison import Unavailable
-from worlds import eventually
 
 _REST_SECONDS = 0.15
 

@@ -8,9 +8,9 @@ from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
 from chaos.load import Load
+from support.worlds import World, action, eventually
 from unpoison import Unavailable
-from unpoison.runtime.local.stack import LocalStack
-from worlds import World, action, eventually
+from unpoison.devstack.stack import LocalStack
 
 LONG = os.environ.get("CHAOS") == "long"
 PROCESSES = ("journal", "journal-2", "snapshotter", "detector", "replayer")

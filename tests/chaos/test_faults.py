@@ -9,8 +9,8 @@ import pytest
 from chaos.faults import FAULTS, away, flush_redis, frozen
 from chaos.incidents import MOMENTS, strike
 from chaos.rig import LONG, PROCESSES, running_rig
+from support.worlds import eventually
 from unpoison import Unavailable
-from worlds import eventually
 
 # Within a round, a pause can catch a journal in a request that keeps the outcome locked in MinIO, and stalls the other.
 SHORT = [("kill_replayer", "open"), ("pause_journal", "before"), ("flush_redis", "open"), ("restart_minio", "open")]

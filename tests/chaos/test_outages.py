@@ -7,9 +7,9 @@ from contextlib import closing
 import pytest
 
 from unpoison import Unavailable
+from unpoison.client import admin
+from unpoison.core.progress import quiet
 from unpoison.runtime.stores import open_store
-from unpoison.storage import admin
-from unpoison.storage.progress import quiet
 
 
 @pytest.mark.parametrize(("taken_up", "said"), [(False, "will not run"), (True, "goes on when a replayer is back")])

@@ -3,9 +3,9 @@
 import json
 from contextlib import suppress
 
-from model import REACHES
+from support.model import REACHES
+from unpoison.client import producer, reader
 from unpoison.core.errors import Unavailable
-from unpoison.storage import publishing, reading
 
 PARTITIONS = ("acme", "rates", "notes", "stock", "plans")
 KEYS = ("k", "n/a", "n/b")
@@ -16,10 +16,10 @@ def _read(process, prefix_share=0.3):
     partition = random.choice(run.partitions)
     if random.random() < prefix_share:
         read = {"prefix": random.choice(("", "n/"))}
-        token, found = reading.read_prefix(process.store, partition, read["prefix"])
+        token, found = reader.read_prefix(process.store, partition, read["prefix"])
     else:
         read = {"key": random.choice(KEYS)}
-        token, data = reading.read_key(process.store, (partition, read["key"]))
+        token, data = reader.read_key(process.store, (partition, read["key"]))
         found = {read["key"]: data} if data else {}
     read |= {"partition": partition, "at": token}
     run.witness.reads.append((read, {key: json.loads(data) for key, data in found.items()}))
@@ -76,14 +76,14 @@ def _publish(process, action, retry):
     run, store = process.run, process.store
     record = store.layout.shard_of(action["partition"]), action["partition"], json.dumps(action).encode()
     with suppress(Unavailable):
-        send = lambda: publishing.send(store, record)  # noqa: E731
+        send = lambda: producer.send(store, record)  # noqa: E731
         place = process.persist(send) if retry else send()
         run.witness.acknowledged.append(action)
         if run.random.random() < 0.7:
-            run.witness.heard.append((action, place, publishing.verdict_of(store, place)))
+            run.witness.heard.append((action, place, producer.verdict_of(store, place)))
 
 
-def reader(process):
+def observer(process):
     for _ in range(process.run.steps * 2):
         with suppress(Unavailable):
             _read(process, prefix_share=1)

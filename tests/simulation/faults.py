@@ -6,8 +6,8 @@ from functools import partial
 
 from simulation.memory import MemoryView, Shard
 from unpoison.core.errors import Unavailable
-from unpoison.storage.history.archive import Archive
-from unpoison.storage.store import Store
+from unpoison.history.archive import Archive
+from unpoison.history.store import Store
 
 # The chance at each call of a service's. Each run has only some of the faults, so that none hides the others.
 ANY_CALL = {

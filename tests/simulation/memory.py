@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from dataclasses import dataclass, field
 
 from unpoison.core.fold import join_lists
-from unpoison.core.routing import Layout
+from unpoison.core.layout import Layout
 from unpoison.storage.log import TOPICS, Fetched
 from unpoison.storage.view import Head, require, slot_name
 from unpoison.storage.view.sqlite import SqliteView

@@ -6,12 +6,11 @@ from msgspec.structs import replace
 
 from simulation import faults
 from unpoison.core.rounds import Claim
-from unpoison.storage import sealed
-from unpoison.storage.history import building, replay
-from unpoison.storage.history.archive import Segment
-from unpoison.storage.history.rounds import Rounds
+from unpoison.history import replay, sealed, snapshot_builder
+from unpoison.history.archive import Segment
+from unpoison.history.round_store import Rounds
 from unpoison_journal.shard import ShardJournal
-from unpoison_replayer.sweep import Sweep
+from unpoison_replayer.recovery.sweep import Sweep
 
 
 def _before_commit(patch, change):
@@ -56,7 +55,7 @@ def _is_no_action(segment, offset):
 
 def folding_held_records(patch):
     live_ops = replay.live_ops
-    for module in (replay, building):
+    for module in (replay, snapshot_builder):
         patch.setattr(module, "live_ops", lambda store, segment, held, *more: live_ops(store, segment, (), *more))
 
 

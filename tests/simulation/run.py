@@ -9,14 +9,14 @@ from random import Random
 
 from simulation import clients
 from simulation.faults import Crash, Faults, Process
-from simulation.judge import Broken, Judge, expect, word
 from simulation.memory import MemoryLog, MemoryObjects, MemoryView, Shard
+from simulation.referee import Broken, Judge, expect, word
 from simulation.scheduler import Scheduler
+from unpoison.client.reader import read_all
 from unpoison.core.errors import Unavailable
 from unpoison.core.verdicts import APPLIED
-from unpoison.storage.history.lineage import ViewLineage
-from unpoison.storage.reading import read_all
-from unpoison.storage.store import Store
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.store import Store
 from unpoison_journal import Journal
 from unpoison_replayer import Replayer
 from unpoison_snapshotter import Snapshotter
@@ -112,7 +112,7 @@ class Run:
             for number in range(2 if name in self.split or random.random() < 0.5 else 1):
                 spawn(partial(self._serve, f"{name}{number}", make))
         work = {"a": clients.agent, "b": clients.agent, "c": clients.agent}
-        work |= {"reader": clients.reader, "operator": clients.operator, "forger": clients.forger}
+        work |= {"reader": clients.observer, "operator": clients.operator, "forger": clients.forger}
         self._processes |= {name: Process(self, name, service=False) for name in work}
         return [spawn(partial(client, self._processes[name])) for name, client in work.items()]
 
@@ -164,6 +164,8 @@ def simulate(seed):
     try:
         run.play()
     except Exception as error:
-        error.add_note(f"seed {seed}; repeat it with SIMULATION_SEED={seed} pytest tests/test_simulation.py -k seeds")
+        error.add_note(
+            f"seed {seed}; repeat it with SIMULATION_SEED={seed} pytest tests/simulation/test_simulation.py -k seeds"
+        )
         raise
     return run

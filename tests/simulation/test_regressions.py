@@ -6,14 +6,14 @@ import pytest
 
 from simulation.memory import MemoryLog, MemoryObjects, MemoryView
 from simulation.run import simulate
+from unpoison.client import producer
+from unpoison.client.admin import result_name
+from unpoison.client.reader import read_all
 from unpoison.core.errors import HistoryGap
-from unpoison.storage import publishing
-from unpoison.storage.admin import result_name
+from unpoison.history.round_store import Rounds
+from unpoison.history.segments import Records
+from unpoison.history.store import Store
 from unpoison.storage.clock import Clock
-from unpoison.storage.history.records import Records
-from unpoison.storage.history.rounds import Rounds
-from unpoison.storage.reading import read_all
-from unpoison.storage.store import Store
 from unpoison_journal import Journal
 from unpoison_replayer import Replayer
 from unpoison_snapshotter import Snapshotter
@@ -52,7 +52,7 @@ def journal(store):
 
 def send(store, identity, partition="acme", **links):
     action = {"id": identity, "partition": partition, "agent": "a", "ops": [{"op": "incr", "key": "n", "value": 1}]}
-    return publishing.send(store, (store.layout.shard_of(partition), partition, json.dumps(action | links).encode()))
+    return producer.send(store, (store.layout.shard_of(partition), partition, json.dumps(action | links).encode()))
 
 
 def order_recovery(store, action):
@@ -100,7 +100,7 @@ def test_a_view_that_runs_ahead_and_falls_back_counts_an_action_once(store, look
     send(store, "b")
     store.catch_up()
     assert ran_ahead == [[None]]
-    assert publishing.verdict_of(store, place).status == "applied"
+    assert producer.verdict_of(store, place).status == "applied"
     assert dict(read_all(store)) == {"acme": {"n": b"2"}}
 
 
@@ -158,7 +158,7 @@ def test_a_new_replayer_sweeps_through_a_refused_action_that_is_pruned(store):
     assert Rounds(store).refresh().horizon[shard] > offset
 
     slipped = send(store, "slipped", other, parents=["late"])
-    assert publishing.verdict_of(store, slipped).status == "applied"
+    assert producer.verdict_of(store, slipped).status == "applied"
     owner_of_all(store, Replayer).step()
     assert dict(read_all(store)) == {"acme": {"n": b"5"}}
 

@@ -8,7 +8,7 @@ import cramjam  # noqa: F401 (without it, aiokafka fails only at the first compr
 import faust
 from faust.transport.drivers import aiokafka as driver
 
-from unpoison.storage.access import KafkaAccess
+from unpoison.storage.credentials import KafkaAccess
 
 
 class _CommittedThread(driver.AIOKafkaConsumerThread):

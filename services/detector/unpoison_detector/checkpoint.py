@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core.errors import Corrupt
-from unpoison.storage import sealed
-from unpoison.storage.store import Store
-from unpoison_detector.examiner import Learned
+from unpoison.history import sealed
+from unpoison.history.store import Store
+from unpoison_detector.check_runner import Learned
 
 _NAME = "detector/checkpoint"
 

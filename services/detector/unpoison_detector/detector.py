@@ -1,11 +1,11 @@
 """The embedded detector: reads the log itself, with no Faust."""
 
-from unpoison.core.routing import Cut
-from unpoison.storage.findings import post_checked
+from unpoison.core.layout import Cut
+from unpoison.history.store import Store
+from unpoison.records.findings import post_checked
 from unpoison.storage.log import Fetched
-from unpoison.storage.store import Store
 from unpoison_detector.config import Config
-from unpoison_detector.inspector import BATCH_RECORDS, Inspector
+from unpoison_detector.pipeline import BATCH_RECORDS, Inspector
 
 _BUSY_RECORDS = 500
 

@@ -7,17 +7,16 @@ import zstandard
 
 from unpoison.core import fold
 from unpoison.core.action import Action
-from unpoison.core.decoding import Invalid, decode, salvage
+from unpoison.core.decoder import Invalid, decode, salvage
 from unpoison.core.errors import Corrupt, HistoryGap
-from unpoison.core.ledger import Carriers
+from unpoison.core.layout import Slot
+from unpoison.core.recovery_index import Carriers
 from unpoison.core.rounds import Carrier
-from unpoison.core.routing import Slot
 from unpoison.core.verdicts import APPLIED, Verdict
-from unpoison.storage import blobs
-from unpoison.storage.history import index
-from unpoison.storage.history.lineage import ViewLineage
-from unpoison.storage.history.records import Records
-from unpoison.storage.store import Store
+from unpoison.history import blobs, index
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.segments import Records
+from unpoison.history.store import Store
 from unpoison.storage.view import Batch, Head
 
 Parsed = tuple[int, bytes, Action | None, Verdict | None, int]

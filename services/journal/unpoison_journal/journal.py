@@ -8,16 +8,16 @@ from itertools import islice
 from msgspec.structs import replace
 
 from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
-from unpoison.core.routing import Place
+from unpoison.core.layout import Place
 from unpoison.core.verdicts import APPLIED, Verdict
-from unpoison.storage.history.parts import Preloading
-from unpoison.storage.history.records import Records
-from unpoison.storage.history.rounds import BARRIER_SECONDS, Rounds
+from unpoison.history.round_parts import Preloading
+from unpoison.history.round_store import BARRIER_SECONDS, Rounds
+from unpoison.history.segments import Records
+from unpoison.history.store import Store
 from unpoison.storage.log import Fetched
-from unpoison.storage.store import Store
 from unpoison.storage.view import Batch, Head
 from unpoison_journal.batch import Moved
-from unpoison_journal.pruned import restorable, restored
+from unpoison_journal.retention import restorable, restored
 from unpoison_journal.shard import BATCH_RECORDS, ShardJournal
 
 _CHECK_SECONDS = 0.25

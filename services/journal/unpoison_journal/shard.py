@@ -8,19 +8,19 @@ import zstandard
 from msgspec.structs import replace
 
 from unpoison.core import fold
-from unpoison.core.ledger import Carriers
+from unpoison.core.layout import Slot
+from unpoison.core.recovery_index import Carriers
 from unpoison.core.rounds import Barrier, Outcome, decode_barrier, first_differences
-from unpoison.core.routing import Slot
 from unpoison.core.verdicts import BARRIER, Verdict
-from unpoison.storage.history import index
-from unpoison.storage.history.lineage import ViewLineage
-from unpoison.storage.history.rollback import rollback
-from unpoison.storage.history.rounds import Rounds
+from unpoison.history import index
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.rollback import rollback
+from unpoison.history.round_store import Rounds
+from unpoison.history.store import Store
 from unpoison.storage.log import Record
-from unpoison.storage.store import Store
 from unpoison.storage.view import Batch, Committed, Head
 from unpoison_journal.batch import Folding, Moved, Parsed, parse
-from unpoison_journal.pruned import forgetting
+from unpoison_journal.retention import forgetting
 
 BATCH_RECORDS = 1000
 _BATCH_BYTES = 4 << 20

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
+from unpoison.client.admin import REPAIRED, Result
 from unpoison.core.errors import Unavailable
-from unpoison.storage.admin import REPAIRED, Result
-from unpoison.storage.store import Store
+from unpoison.history.store import Store
 
 _EVENT_BYTES = 512 * 1024
 _TEXT_CHARACTERS = 4096

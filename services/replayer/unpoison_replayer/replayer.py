@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from unpoison.client.admin import Result, result_name, started_name
 from unpoison.core.commands import (
     AnswerRequest,
     Command,
@@ -21,23 +22,22 @@ from unpoison.core.commands import (
 )
 from unpoison.core.errors import HistoryGap, Refused, Unavailable, UnpoisonError
 from unpoison.core.plans import Report
-from unpoison.storage import sealed
-from unpoison.storage.admin import Result, result_name, started_name
-from unpoison.storage.expiry import ExpiryWatch
-from unpoison.storage.history import recoveries
-from unpoison.storage.history.rounds import Rounds
+from unpoison.history import sealed
+from unpoison.history.expiry import ExpiryWatch
+from unpoison.history.round_store import Rounds
+from unpoison.history.store import Store
+from unpoison.recovery import past
 from unpoison.storage.log import Record
-from unpoison.storage.store import Store
-from unpoison_replayer.answers import Answers
-from unpoison_replayer.config import PolicyConfig
+from unpoison_replayer.chores.answers import Answers
+from unpoison_replayer.chores.compensations import Notices
+from unpoison_replayer.chores.retention import Pruning
+from unpoison_replayer.chores.sagas import Sagas
 from unpoison_replayer.events import Events
-from unpoison_replayer.notices import Notices
-from unpoison_replayer.policy import Policy
-from unpoison_replayer.pruning import Pruning
-from unpoison_replayer.recovering import Recovering
-from unpoison_replayer.sagas import Sagas
-from unpoison_replayer.snapshotting import Snapshotting
-from unpoison_replayer.sweep import Sweep
+from unpoison_replayer.policy.config import PolicyConfig
+from unpoison_replayer.policy.responder import Policy
+from unpoison_replayer.recovery.runner import Recovering
+from unpoison_replayer.recovery.sweep import Sweep
+from unpoison_replayer.snapshot_request import Snapshotting
 
 _SWEEP_SECONDS = 0.2
 
@@ -188,10 +188,10 @@ class Replayer:
         return self._carry_out(command, events)
 
     def _mark_failed(self, command: MarkFailed) -> dict[str, str]:
-        if command.recovery not in [recovery.id for recovery in recoveries.ordered(self._rounds.refresh())]:
+        if command.recovery not in [recovery.id for recovery in past.ordered(self._rounds.refresh())]:
             raise Refused(f"there is no recovery {command.recovery!r}. `unpoison history` lists them.")
-        failure = recoveries.Failure(by=command.by, why=command.why)
-        sealed.decide(self._store.objects, recoveries.failure_name(command.recovery), failure)
+        failure = past.Failure(by=command.by, why=command.why)
+        sealed.decide(self._store.objects, past.failure_name(command.recovery), failure)
         return {"recovery": command.recovery}
 
     def _carry_out(self, command: Recover | Undo, events: Events) -> Report:

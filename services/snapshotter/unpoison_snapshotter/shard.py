@@ -3,13 +3,13 @@
 import logging
 
 from unpoison.core.errors import Corrupt, HistoryGap
-from unpoison.storage.history import snapshots
-from unpoison.storage.history.archive import Archive, Segment
-from unpoison.storage.history.building import take_snapshot
-from unpoison.storage.history.records import Records
-from unpoison.storage.history.rounds import Rounds
-from unpoison.storage.history.snapshots import Manifest, Snapshot
-from unpoison.storage.store import Store
+from unpoison.history import snapshots
+from unpoison.history.archive import Archive, Segment
+from unpoison.history.round_store import Rounds
+from unpoison.history.segments import Records
+from unpoison.history.snapshot_builder import take_snapshot
+from unpoison.history.snapshots import Manifest, Snapshot
+from unpoison.history.store import Store
 
 _SEGMENT_BYTES = 8 << 20
 _SCRUB_SECONDS = 3600

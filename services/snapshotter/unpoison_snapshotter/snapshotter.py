@@ -1,8 +1,8 @@
 """The snapshotter service: decides when each of its shards is due."""
 
-from unpoison.storage.history import snapshots
-from unpoison.storage.history.rounds import Rounds
-from unpoison.storage.store import Store
+from unpoison.history import snapshots
+from unpoison.history.round_store import Rounds
+from unpoison.history.store import Store
 from unpoison_snapshotter.shard import ShardKeeper
 
 _CATCH_UP_STRIDES = 5

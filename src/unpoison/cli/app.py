@@ -10,22 +10,21 @@ from typing import Annotated, Any
 
 import typer
 
-from unpoison.cli import (
+from unpoison.cli.commands import (
     approvals,
     console,
     demo,
     dev,
     drill,
     effects,
-    exporting,
+    export,
     findings,
     history,
-    importing,
+    import_,
     log,
-    output,
-    planning,
-    pricing,
-    recovering,
+    plan,
+    price,
+    recover,
     report,
     scan,
     serve,
@@ -35,25 +34,26 @@ from unpoison.cli import (
     verify,
     why,
 )
+from unpoison.cli.render import output
 from unpoison.core.errors import UnpoisonError
 
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo.demo,
-    "import": importing.import_file,
-    "export": exporting.export,
+    "import": import_.import_file,
+    "export": export.export,
     "state": state.state,
     "log": log.log,
     "scan": scan.scan,
     "findings": findings.findings,
     "flag": findings.flag,
     "dismiss": findings.dismiss,
-    "plan": planning.plan,
-    "recover": recovering.recover,
-    "undo": recovering.undo,
+    "plan": plan.plan,
+    "recover": recover.recover,
+    "undo": recover.undo,
     "history": history.history,
     "report": report.report,
     "why": why.why,
-    "price": pricing.price,
+    "price": price.price,
     "approvals": approvals.approvals,
     "approve": approvals.approve,
     "reject": approvals.reject,

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
+from unpoison.client import admin
 from unpoison.console.jobs import Jobs
 from unpoison.console.lists import Fields, Lists, Query, Wording
 from unpoison.console.spread import Spread
@@ -14,12 +15,12 @@ from unpoison.core.commands import AnswerRequest, Dismiss, Recover, Target, Undo
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Plan, Report
 from unpoison.core.prices import WhatIf
+from unpoison.core.progress import Progress
 from unpoison.core.reach import Reach
-from unpoison.sdk import operating
-from unpoison.storage import admin, sealed
-from unpoison.storage.planning.explaining import Costs
-from unpoison.storage.progress import Progress
-from unpoison.storage.store import Store
+from unpoison.history import sealed
+from unpoison.history.store import Store
+from unpoison.recovery import operator
+from unpoison.recovery.explanation import Costs
 
 T = TypeVar("T")
 
@@ -115,7 +116,7 @@ class Api:
                 return self._start(lambda progress: self._plan(poison, progress))
             case ["plan-undo"]:
                 recovery = _parsed(fields, _Past).recovery
-                return self._start(lambda progress: _shown(operating.plan_undo(self._store, recovery, progress)))
+                return self._start(lambda progress: _shown(operator.plan_undo(self._store, recovery, progress)))
             case ["report"]:
                 recovery = _parsed(fields, _Past).recovery
                 return self._start(lambda _: self._report(recovery))
@@ -130,11 +131,9 @@ class Api:
         target = build(Target, actions=[poison.action], partition=poison.partition)
         reach, pricing = poison.reach, None
         if reach is None or not poison.priced:
-            pricing = operating.weigh(self._store, target, self._costs, WhatIf(), progress).pricing
+            pricing = operator.weigh(self._store, target, self._costs, WhatIf(), progress).pricing
             reach = reach or pricing.choice
-        return _shown(
-            operating.plan(self._store, target.model_copy(update={"reach": reach}), progress), pricing=pricing
-        )
+        return _shown(operator.plan(self._store, target.model_copy(update={"reach": reach}), progress), pricing=pricing)
 
     def _report(self, recovery: str) -> _Result:
         stored = sealed.load(self._store.objects, admin.result_name(recovery), admin.Result)
@@ -143,7 +142,7 @@ class Api:
         return _shown(msgspec.convert(stored.fields, Report))
 
     def _order(self, fields: Fields) -> Fields:
-        envelope = operating.envelope(self._store)
+        envelope = operator.envelope(self._store)
         signature = {"id": envelope["id"], "by": f"{envelope['by']} at the console".strip()}
         command = decode_command(msgspec.json.encode(fields | signature))
         if not isinstance(command, Recover | Undo | AnswerRequest | Dismiss):
@@ -152,7 +151,7 @@ class Api:
             raise Refused("a recovery from the console needs the `max_removed` and `max_effects` of its plan.")
 
         def send(progress: Progress) -> _Result:
-            done = operating.order(self._store, command, progress)
+            done = operator.order(self._store, command, progress)
             return _shown(msgspec.convert(done, Report)) if isinstance(command, Recover | Undo) else _Result({})
 
         return self._start(send)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
-from unpoison.storage.progress import Progress
+from unpoison.core.progress import Progress
 
 T = TypeVar("T")
 

@@ -9,10 +9,10 @@ from msgspec.structs import asdict
 
 from unpoison.core.effects import EffectRecord
 from unpoison.core.plans import Change, Plan
-from unpoison.sdk import operating
-from unpoison.storage import approvals, effects
-from unpoison.storage.findings import read_cases
-from unpoison.storage.store import Store
+from unpoison.history.store import Store
+from unpoison.records import approvals, effects
+from unpoison.records.findings import read_cases
+from unpoison.recovery import operator
 
 T = TypeVar("T")
 Fields = dict[str, Any]
@@ -70,7 +70,7 @@ class Lists:
 
     def recoveries(self, query: Query) -> Fields:
         return query.of(
-            operating.history(self.store)[::-1],
+            operator.history(self.store)[::-1],
             lambda past: (past.id, past.by, past.why, *past.named),
             lambda past: asdict(past) | {"named": past.named[:3]},
         )

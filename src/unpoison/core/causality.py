@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from unpoison.core.keytable import KeyTable
+from unpoison.core.layout import Place, position_of
 from unpoison.core.reach import links
-from unpoison.core.routing import Place, position_of
 from unpoison.core.verdicts import Entry
 
 

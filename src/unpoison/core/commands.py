@@ -20,7 +20,7 @@ from unpoison.core.effects import Mode
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Strategy
 from unpoison.core.reach import Reach
-from unpoison.core.redoing import REDO_GROUP
+from unpoison.core.redo_ids import REDO_GROUP
 
 _Moment = Annotated[
     datetime,

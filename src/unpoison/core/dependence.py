@@ -9,11 +9,11 @@ from msgspec import Struct
 from unpoison.core import spans
 from unpoison.core.action import Read
 from unpoison.core.keytable import KeyTable
-from unpoison.core.ledger import Ledger
-from unpoison.core.own import in_ledger, is_own
+from unpoison.core.layout import Cut, Layout, Place, Slot, position_of
+from unpoison.core.own_partitions import in_ledger, is_own
 from unpoison.core.reach import LINKS, LinkKind, Reach, links
+from unpoison.core.recovery_index import Ledger
 from unpoison.core.rounds import Window
-from unpoison.core.routing import Cut, Layout, Place, Slot, position_of
 from unpoison.core.spans import OPEN, Span
 from unpoison.core.verdicts import Entry
 

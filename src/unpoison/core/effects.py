@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core.action import Action, Effect, EffectStatus, Op
-from unpoison.core.own import ledger_partition
+from unpoison.core.own_partitions import ledger_partition
 
 UNDO_TRIES = 5
 FIRST_BACKOFF_SECONDS = 0.5

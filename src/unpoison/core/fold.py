@@ -8,7 +8,7 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from unpoison.core.action import Op
-from unpoison.core.routing import Slot
+from unpoison.core.layout import Slot
 
 ABSENT: Any = UNSET
 State = dict[Slot, Any]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from unpoison.core.action import Read
-from unpoison.core.routing import Slot
+from unpoison.core.layout import Slot
 
 T = TypeVar("T")
 

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from unpoison.core.findings import Finding
-from unpoison.core.ledger import Ledger
 from unpoison.core.reach import Reach
+from unpoison.core.recovery_index import Ledger
 
 Response = Literal["report", "quarantine", "recover"]
 State = Literal["open", "quarantined", "dismissed", "recovered"]

@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core.effects import Mode
-from unpoison.core.own import in_ledger, is_own
+from unpoison.core.layout import Cut, Place, Slot
+from unpoison.core.own_partitions import in_ledger, is_own
 from unpoison.core.reach import Reach
-from unpoison.core.routing import Cut, Place, Slot
 from unpoison.core.spans import Span
 from unpoison.core.verdicts import Entry
 

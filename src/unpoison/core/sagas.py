@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core.action import Action, Op
-from unpoison.core.own import OWN
+from unpoison.core.own_partitions import OWN
 from unpoison.core.verdicts import Entry
 
 SAGAS = OWN + "sagas"

@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from unpoison.core.action import Action
-from unpoison.core.own import is_own
-from unpoison.core.routing import Place
+from unpoison.core.layout import Place
+from unpoison.core.own_partitions import is_own
 
 
 class Verdict(Struct, frozen=True, omit_defaults=True):

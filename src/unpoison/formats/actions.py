@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from unpoison.core.action import FIELDS, Op, Read
-from unpoison.formats.converting import Notices
+from unpoison.formats.conversion import Notices
 from unpoison.formats.documents import Document
 
 _PARTS = (("ops", Op.__struct_fields__, " of an op"), ("reads", Read.__struct_fields__, " of a read"))

@@ -5,7 +5,7 @@ from typing import Any
 
 from unpoison.formats import chat
 from unpoison.formats.blocks import Message, kind_of, split, text_of
-from unpoison.formats.converting import Notices, fingerprint
+from unpoison.formats.conversion import Notices, fingerprint
 from unpoison.formats.documents import Document, Unreadable
 
 _FIELDS = ("id", "system", "messages", "model", "max_tokens", "tools", "tool_choice", "temperature", "stream")

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from unpoison.core.decoding import too_deep
-from unpoison.formats.converting import Notices
+from unpoison.core.decoder import too_deep
+from unpoison.formats.conversion import Notices
 from unpoison.formats.documents import Document, Unreadable
 
 _SHAPE = 'a conversation is {"id": "c1", "messages": [...]}'

@@ -8,7 +8,7 @@ from typing import Any
 
 from unpoison.formats import chat
 from unpoison.formats.blocks import Message, kind_of, split
-from unpoison.formats.converting import Notices
+from unpoison.formats.conversion import Notices
 from unpoison.formats.documents import Document, Unreadable, documents
 from unpoison.formats.otlp import Span, Spans
 from unpoison.formats.transcript import Transcript

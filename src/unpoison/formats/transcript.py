@@ -5,7 +5,7 @@ from typing import Any
 
 from unpoison.formats import chat
 from unpoison.formats.blocks import Message, kind_of, text_of
-from unpoison.formats.converting import fingerprint
+from unpoison.formats.conversion import fingerprint
 
 
 class Transcript:

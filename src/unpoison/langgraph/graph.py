@@ -13,9 +13,9 @@ from langgraph.pregel import Pregel
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from unpoison.core.errors import Refused, UnpoisonError
-from unpoison.core.own import is_own
-from unpoison.langgraph import history, moving
-from unpoison.langgraph.listening import INNER_RUN, Listener
+from unpoison.core.own_partitions import is_own
+from unpoison.langgraph import history, migration
+from unpoison.langgraph.callbacks import INNER_RUN, Listener
 from unpoison.langgraph.run import RUN, Run
 from unpoison.langgraph.saver import Saver, wrap
 from unpoison.langgraph.store import ViewStore
@@ -152,7 +152,7 @@ def detach(graph: _Graph) -> _Graph:
         raise Refused("detach takes a graph that attach returned.")
     own, store, saver = graph._swarm._store, graph.store, graph.checkpointer
     if isinstance(store, ViewStore):
-        moving.hand_back(own, store.partition, store.former)
+        migration.hand_back(own, store.partition, store.former)
         store = store.former
     if isinstance(saver, Saver):
         places = (saved.config["configurable"] for saved in saver.inner.list(None))

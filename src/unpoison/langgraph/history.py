@@ -14,11 +14,11 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMeta
 from langgraph.checkpoint.base.id import uuid6
 
 from unpoison.core.errors import Tainted
+from unpoison.history.store import Store
 from unpoison.langgraph.changes import unanswered
 from unpoison.langgraph.marks import Judge, Mark
 from unpoison.langgraph.run import RUN, Run
 from unpoison.sdk.step import find_step
-from unpoison.storage.store import Store
 
 T = TypeVar("T")
 

@@ -10,10 +10,10 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from unpoison.client.reader import read_prefix
 from unpoison.core.action import Op
 from unpoison.core.errors import UnpoisonError
-from unpoison.storage.reading import read_prefix
-from unpoison.storage.store import Store
+from unpoison.history.store import Store
 
 Need = tuple[str, str, int]
 """A partition, a run in it, and how many of the run's first actions must be live."""

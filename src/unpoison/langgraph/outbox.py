@@ -3,13 +3,13 @@
 import threading
 from collections.abc import Iterable
 
+from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused, Tainted, UnpoisonError
 from unpoison.core.verdicts import Verdict
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.store import Store
 from unpoison.langgraph.marks import Judge, Mark, Need, numbered, round_of
-from unpoison.storage import publishing
-from unpoison.storage.history.lineage import ViewLineage
-from unpoison.storage.store import Store
 
 _PATIENCE_SECONDS = 0.1
 """How long a busy run lets an action wait, and how often it looks for a recovery."""
@@ -68,7 +68,7 @@ class Outbox:
         with self._adding:
             actions, self._waiting, needs = self._waiting, [], self._needs()
         if actions:
-            offsets = store.log.append("actions", [publishing.record_of(store, action) for action in actions])
+            offsets = store.log.append("actions", [producer.record_of(store, action) for action in actions])
             self._sent.update(zip(offsets, (action.id for action in actions), strict=True))
         if settle:
             self._collect()

@@ -14,9 +14,9 @@ from langgraph.checkpoint.base import (
     CheckpointTuple,
 )
 
+from unpoison.history.store import Store
 from unpoison.langgraph import history
 from unpoison.langgraph.history import Ask, Calls
-from unpoison.storage.store import Store
 
 T = TypeVar("T")
 

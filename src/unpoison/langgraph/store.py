@@ -19,16 +19,16 @@ from langgraph.store.base import (
 from langgraph.store.base import Op as StoreOp
 from langgraph.store.memory import InMemoryStore
 
+from unpoison.client.reader import read_key, read_prefix
 from unpoison.core.action import MAX_NAME_BYTES, Action, Op
 from unpoison.core.errors import Refused
-from unpoison.core.own import UNATTRIBUTED
+from unpoison.core.own_partitions import UNATTRIBUTED
 from unpoison.core.values import to_plain, whole_text
-from unpoison.langgraph import items, moving
+from unpoison.history.store import Store
+from unpoison.langgraph import items, migration
 from unpoison.langgraph.items import Stored, Vector
 from unpoison.langgraph.tasks import Task
 from unpoison.sdk.step import BaseStep, find_step, timestamp
-from unpoison.storage.reading import read_key, read_prefix
-from unpoison.storage.store import Store
 
 _Vectors = Mapping[str, Sequence[float]]
 
@@ -46,7 +46,7 @@ class ViewStore(BaseStore):
     def take_over(self) -> None:
         with self._taking:
             if not self._taken:
-                moving.take_over(self._store, self.partition, self.former, self._embed_items)
+                migration.take_over(self._store, self.partition, self.former, self._embed_items)
                 self._taken = True
 
     def _embed_items(self, ops: list[PutOp]) -> list[list[Vector]]:
@@ -148,4 +148,4 @@ class ViewStore(BaseStore):
         action.kind, action.time = "unattributed", timestamp(store)
         count = Action(v=1, id=store.clock.secret()[:20], partition=UNATTRIBUTED[0], agent=action.agent)
         count.ops = (Op("incr", UNATTRIBUTED[1], len(ops)),)
-        moving.publish_all(store, [count, action])
+        migration.publish_all(store, [count, action])

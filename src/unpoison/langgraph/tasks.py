@@ -6,12 +6,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from unpoison.client import producer
 from unpoison.core.action import Action, Read
 from unpoison.langgraph.marks import Mark
 from unpoison.langgraph.outbox import Outbox
 from unpoison.sdk.step import BaseStep, Node, timestamp
 from unpoison.sdk.thread import BaseThread
-from unpoison.storage import publishing
 
 
 class Line:
@@ -120,7 +120,7 @@ class Task(Node):
         # Another shard can judge an action only by links that are accepted.
         self.outbox.send(settle=True)
         if action.partition != self._action.partition:
-            self.outbox.heed(action.id, publishing.publish(self._store, action))
+            self.outbox.heed(action.id, producer.publish(self._store, action))
 
     def close(self, output: Any) -> Action:
         """`output` is JSON already."""

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.runtime.settings import Settings
-from unpoison.storage.access import Denied, KafkaAccess
+from unpoison.storage.credentials import Denied, KafkaAccess
 from unpoison.storage.view import View
 
 _LOGIN_SHARES = (0.1, 0.15, 0.25, 0.5)

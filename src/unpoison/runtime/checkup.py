@@ -10,15 +10,16 @@ from functools import partial
 from typing import Any, get_args
 
 from unpoison.core.errors import Unavailable, UnpoisonError
-from unpoison.core.routing import Layout
-from unpoison.runtime import access, checks
-from unpoison.runtime.checks import Check
+from unpoison.core.layout import Layout
+from unpoison.history.store import Store
+from unpoison.ops import checks
+from unpoison.ops.checks import Check
+from unpoison.ops.readings import ServiceName
+from unpoison.runtime import access
 from unpoison.runtime.embedded import Embedded
-from unpoison.runtime.operators import doubts
-from unpoison.runtime.services import ServiceName
+from unpoison.runtime.mixups import doubts
 from unpoison.runtime.settings import Settings
 from unpoison.runtime.stores import needing, open_store
-from unpoison.storage.store import Store
 
 _WAIT_SECONDS = 5
 _VIEW_PATIENCE_SECONDS = 2

@@ -5,13 +5,13 @@ import os
 from typing import TYPE_CHECKING
 
 from unpoison.core.errors import UnpoisonError
+from unpoison.core.redaction import Redact
+from unpoison.recovery.explanation import Costs
 from unpoison.runtime.embedded import Embedded
 from unpoison.runtime.settings import Settings, load_settings
 from unpoison.runtime.stores import open_store
 from unpoison.sdk.options import Options
 from unpoison.sdk.swarm import Swarm
-from unpoison.storage.planning.explaining import Costs
-from unpoison.storage.redacting import Redact
 
 if TYPE_CHECKING:
     from unpoison.sdk.aio import Connecting

@@ -9,11 +9,12 @@ import logging
 import threading
 
 from unpoison.core.errors import UnpoisonError
-from unpoison.core.routing import Place
+from unpoison.core.layout import Place
 from unpoison.core.verdicts import Verdict
-from unpoison.runtime.services import Service, ServiceName, make_service, run
+from unpoison.history.store import Store
+from unpoison.ops.readings import ServiceName
+from unpoison.runtime.services import Service, make_service, run
 from unpoison.runtime.settings import Settings
-from unpoison.storage.store import Store
 from unpoison_journal import Journal
 
 _BACKGROUND: tuple[ServiceName, ...] = ("detector", "replayer", "snapshotter")

@@ -4,16 +4,16 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from typing import Literal, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from unpoison.core.errors import Unavailable
+from unpoison.history.store import Store
+from unpoison.ops.readings import ServiceName
 from unpoison.runtime.access import kafka_access
 from unpoison.runtime.settings import Settings
 from unpoison.runtime.stores import needing
-from unpoison.storage.store import Store
 
 T = TypeVar("T")
-ServiceName = Literal["journal", "snapshotter", "detector", "replayer"]
 OnOutage = Callable[[bool], None]
 """Told after each attempt whether an outage was in its way."""
 
@@ -45,7 +45,7 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
     if name == "replayer":
         from unpoison_detector.config import BUILT_IN
         from unpoison_replayer import Replayer
-        from unpoison_replayer.config import load_policy
+        from unpoison_replayer.policy.config import load_policy
 
         policy = load_policy(settings.config, BUILT_IN)
         return Replayer(store, retention_seconds=settings.retention_seconds, policy=policy)
@@ -55,7 +55,7 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
     if not settings.kafka:
         return Detector(store, config)
     with needing("detector"):
-        from unpoison_detector.streaming import StreamingDetector
+        from unpoison_detector.kafka_detector import StreamingDetector
 
     return StreamingDetector(store, config, servers=settings.kafka, name=settings.name, access=kafka_access(settings))
 

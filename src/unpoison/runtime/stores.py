@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from unpoison.core.errors import UnpoisonError
+from unpoison.history.store import Store
 from unpoison.runtime import access
 from unpoison.runtime.settings import Settings
 from unpoison.storage import view
-from unpoison.storage.access import Denied
-from unpoison.storage.store import Store
+from unpoison.storage.credentials import Denied
 
 
 @contextmanager

@@ -9,14 +9,14 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
 
 from unpoison.sdk import tools
 from unpoison.sdk.bounds import Bounds
+from unpoison.sdk.pauses import uninterrupted, wait_async
 from unpoison.sdk.redo import Redone
 from unpoison.sdk.saga import running_async
 from unpoison.sdk.step import BaseStep
 from unpoison.sdk.swarm import Swarm
 from unpoison.sdk.thread import BaseThread
-from unpoison.sdk.waiting import uninterrupted, wait_async
-from unpoison.sdk.workflow.driving import drive_async
-from unpoison.sdk.workflow.running import Settings, Stages, Workflow
+from unpoison.sdk.workflow.driver import drive_async
+from unpoison.sdk.workflow.run import Settings, Stages, Workflow
 from unpoison.sdk.workflow.stages import Outcome
 
 P = ParamSpec("P")

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from unpoison.core.errors import Refused
-from unpoison.storage.planning.explaining import Costs
+from unpoison.recovery.explanation import Costs
 
 
 def seconds_of(value: object, what: str) -> float:

@@ -9,18 +9,18 @@ from msgspec import Struct
 from unpoison.core.action import Action, Op, Read
 from unpoison.core.causality import causal_order
 from unpoison.core.errors import Refused, Unavailable
-from unpoison.core.redoing import redo_group, redo_id
-from unpoison.core.routing import Place
+from unpoison.core.layout import Place
+from unpoison.core.redo_ids import redo_group, redo_id
 from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Entry
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.round_store import Rounds
+from unpoison.history.store import Store
+from unpoison.recovery.draft import current_cut, standing
+from unpoison.recovery.redone import redos_of
+from unpoison.recovery.selection import some
 from unpoison.sdk.step import BaseStep
 from unpoison.sdk.thread import BaseThread
-from unpoison.storage.history.lineage import ViewLineage
-from unpoison.storage.history.rounds import Rounds
-from unpoison.storage.planning.draft import current_cut, standing
-from unpoison.storage.planning.naming import some
-from unpoison.storage.planning.redone import redos_of
-from unpoison.storage.store import Store
 
 Handler = Callable[[Any], Any]
 Handlers = dict[tuple[str, str | None], Handler]

@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from unpoison.client import producer
+from unpoison.client.reader import read_key
 from unpoison.core import sagas
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused, Tainted, Unavailable, UnpoisonError
-from unpoison.core.redoing import REDO_GROUP
+from unpoison.core.redo_ids import REDO_GROUP
 from unpoison.core.sagas import ASKED, SAGAS, Ending, Event, EventName
+from unpoison.history.store import Store
+from unpoison.records import effects
 from unpoison.sdk.options import seconds_of
+from unpoison.sdk.pauses import Pauses, uninterrupted, wait, wait_async
 from unpoison.sdk.step import CURRENT, BaseStep, find_node, name_of, timestamp
-from unpoison.sdk.waiting import Pauses, uninterrupted, wait, wait_async
-from unpoison.storage import effects, publishing
-from unpoison.storage.reading import read_key
-from unpoison.storage.store import Store
 
 if TYPE_CHECKING:
     from unpoison.sdk.thread import BaseThread
@@ -40,11 +41,11 @@ def ending_of(thread: "BaseThread", saga: str, check: Callable[[], None]) -> Gen
     while (note := store.view.posted(sagas.ending_name(saga))) is None:
         check()
         if read_key(store, (SAGAS, saga + ASKED))[1] is None:
-            publishing.publish(store, _action(store, saga, thread._agent, "ask", _QUESTION_SECONDS))
+            producer.publish(store, _action(store, saga, thread._agent, "ask", _QUESTION_SECONDS))
         yield _POLL_SECONDS
     ending = msgspec.json.decode(note, type=Ending)
     with suppress(Unavailable):  # The replayer withdraws the question once it has expired.
-        publishing.publish(store, _action(store, saga, thread._agent, "withdraw"))
+        producer.publish(store, _action(store, saga, thread._agent, "withdraw"))
     if ending.recovery:
         thread._compensator.finish(ending.recovery)
     return ending
@@ -81,7 +82,7 @@ class Saga:
         opening = self._action("open", self._lease)
         opening.name, opening.time = self._name, timestamp(self._store)
         opening.part_of = self._outer.id if self._outer else part_of
-        thread._heed(self.id, publishing.publish(self._store, opening))
+        thread._heed(self.id, producer.publish(self._store, opening))
         thread._saga = self
         self._heart.start()
 
@@ -93,7 +94,7 @@ class Saga:
     def _beat(self) -> None:
         while not self._stop.wait(min(self._lease / 3, threading.TIMEOUT_MAX)):
             try:
-                publishing.send(self._store, publishing.record_of(self._store, self._action("renew", self._lease)))
+                producer.send(self._store, producer.record_of(self._store, self._action("renew", self._lease)))
             except UnpoisonError as error:
                 logger.warning("the lease of the saga %r was not renewed: %s", self._name, error)
 
@@ -105,7 +106,7 @@ class Saga:
 
     def close(self) -> Pauses:
         self.abandon()
-        verdict = publishing.publish(self._store, self._action("close", token=self._token))
+        verdict = producer.publish(self._store, self._action("close", token=self._token))
         if verdict.status == "refused":
             error = Refused(f"the saga {self._name!r} was taken back before it could close, so none of it stands.")
             yield from self.take_back(error)
@@ -133,7 +134,7 @@ class Saga:
         if thread._tainted and self.id in thread._tainted:
             thread._tainted = None  # It met the saga's own recovery, and no poison.
         try:
-            publishing.publish(store, self._action("abort", _QUESTION_SECONDS, self._token))
+            producer.publish(store, self._action("abort", _QUESTION_SECONDS, self._token))
             notes = list(self._leftovers((yield from ending_of(thread, self.id, check))))
         except UnpoisonError as problem:
             notes = [f"The saga {self._name!r} is not taken back yet, and will be when the swarm answers: {problem}"]

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET, structs
 
+from unpoison.client import producer
+from unpoison.client.reader import read_key, read_prefix
 from unpoison.core import fold
 from unpoison.core.action import MAX_NAME_BYTES, Action, Op, OpName, Read
 from unpoison.core.errors import Refused
 from unpoison.core.fold import ABSENT, State
+from unpoison.core.layout import Slot
 from unpoison.core.plans import Change
-from unpoison.core.routing import Slot
 from unpoison.core.values import from_plain, from_stored, to_plain, whole_text
-from unpoison.storage import publishing
-from unpoison.storage.reading import read_key, read_prefix
-from unpoison.storage.store import Store
+from unpoison.history.store import Store
 
 if TYPE_CHECKING:
     from unpoison.sdk.thread import BaseThread
@@ -163,7 +163,7 @@ class BaseStep:
         # If the step fails it is never published, so its own `part_of` cannot be left to it.
         action.part_of, action.parents = self.id, (*self._parents, *filter(None, [own.part_of]))
         action.reads, action.time = self._absolute_reads(), timestamp(self._store)
-        self._thread._heed(self.id, publishing.publish(self._store, self._thread._link(action, self)))
+        self._thread._heed(self.id, producer.publish(self._store, self._thread._link(action, self)))
 
     def _hand_over(self, owner: "BaseStep | None", *, published: bool) -> None:
         """What this step took in has reached the one around it."""

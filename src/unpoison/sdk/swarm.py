@@ -7,33 +7,34 @@ from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
 import msgspec
 
+from unpoison.client.producer import Published, Publisher
+from unpoison.client.reader import read_all, read_key, read_prefix
 from unpoison.core.commands import Recover, Target, Undo, build
 from unpoison.core.effects import EffectRecord, Mode
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Plan, Report, Strategy
 from unpoison.core.prices import WhatIf, what_if
 from unpoison.core.reach import Reach
-from unpoison.core.redoing import redo_group
+from unpoison.core.redo_ids import redo_group
 from unpoison.core.values import from_plain, from_stored, to_plain
-from unpoison.sdk import operating, tools
+from unpoison.history.provenance import Chain
+from unpoison.history.store import Store
+from unpoison.records import effects
+from unpoison.recovery import operator
+from unpoison.recovery.past import PastRecovery
+from unpoison.recovery.selection import some
+from unpoison.sdk import tools
 from unpoison.sdk.bounds import Bounds
-from unpoison.sdk.effects.calling import as_effect
-from unpoison.sdk.effects.compensating import Compensator
+from unpoison.sdk.effects.call import as_effect
+from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.effects.definition import Callback, Definition, for_users, origin_of
 from unpoison.sdk.options import Options, seconds_of
 from unpoison.sdk.redo import Handlers, Redo, Redone
 from unpoison.sdk.step import name_of
 from unpoison.sdk.thread import Thread
-from unpoison.sdk.workflow.driving import drive
-from unpoison.sdk.workflow.running import Settings, Stages, Workflow
+from unpoison.sdk.workflow.driver import drive
+from unpoison.sdk.workflow.run import Settings, Stages, Workflow
 from unpoison.sdk.workflow.stages import Outcome
-from unpoison.storage import effects
-from unpoison.storage.history.provenance import Chain
-from unpoison.storage.history.recoveries import PastRecovery
-from unpoison.storage.planning.naming import some
-from unpoison.storage.publishing import Published, Publisher
-from unpoison.storage.reading import read_all, read_key, read_prefix
-from unpoison.storage.store import Store
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -114,7 +115,7 @@ class Swarm:
         With `at`, the partition (by default that action's own) as it was at the action.
         """
         if at is not None:
-            return {key: from_plain(value) for key, value in operating.state_at(self._store, partition, at)[1].items()}
+            return {key: from_plain(value) for key, value in operator.state_at(self._store, partition, at)[1].items()}
         if partition is None:
             return {name: _decoded(keys) for name, keys in sorted(read_all(self._store))}
         return _decoded(read_prefix(self._store, name_of(partition, "partition"), "")[1])
@@ -150,7 +151,7 @@ class Swarm:
     ) -> Plan:
         """What `recover` would remove and change, with the counts and prices of every reach. Changes nothing."""
         target = build(Target, actions=_ids(actions), reach=reach, partition=partition, select=select, ignore=ignore)
-        return operating.plan(
+        return operator.plan(
             self._store, target, costs=self._options.costs if explain else None, what_if=what_if(assume, failure_cost)
         )
 
@@ -173,15 +174,15 @@ class Swarm:
         """
         target = {"actions": _ids(actions), "partition": partition, "select": select, "ignore": list(ignore)}
         if reach == "auto":
-            reach = operating.weigh(self._store, build(Target, **target), self._options.costs, WhatIf()).pricing.choice
+            reach = operator.weigh(self._store, build(Target, **target), self._options.costs, WhatIf()).pricing.choice
         fields = {
             "reach": reach,
             "strategy": strategy,
             "max_removed": max_removed,
-            **operating.envelope(self._store, why=why),
+            **operator.envelope(self._store, why=why),
         }
         report = msgspec.convert(
-            operating.order(self._store, build(Recover, **target, **fields, compensate=compensate)), Report
+            operator.order(self._store, build(Recover, **target, **fields, compensate=compensate)), Report
         )
         return self._compensated(report, report.recovery)
 
@@ -193,22 +194,22 @@ class Swarm:
 
     def plan_undo(self, recovery: str) -> Plan:
         """What `undo` would change."""
-        return operating.plan_undo(self._store, recovery)
+        return operator.plan_undo(self._store, recovery)
 
     def undo(self, recovery: str, *, why: str = "") -> Report:
         """Make a recovery's set live again, and hold out what was redone for it. Other work since then stays."""
-        command = build(Undo, recovery=recovery, **operating.envelope(self._store, why=why))
-        return self._compensated(msgspec.convert(operating.order(self._store, command), Report), redo_group(recovery))
+        command = build(Undo, recovery=recovery, **operator.envelope(self._store, why=why))
+        return self._compensated(msgspec.convert(operator.order(self._store, command), Report), redo_group(recovery))
 
     def history(self) -> list[PastRecovery]:
         """Every recovery, oldest first."""
-        return operating.history(self._store)
+        return operator.history(self._store)
 
     def why(
         self, action: str | None = None, *, partition: str | None = None, key: str | None = None, limit: int = 200
     ) -> Chain:
         """The chain from an action, or from a key's value, back to its sources."""
-        return operating.why(self._store, action, partition, key, limit)
+        return operator.why(self._store, action, partition, key, limit)
 
     def on_redo(self, name: str, *, agent: str | None = None) -> Callable[[_Function], _Function]:
         """Register the function that runs a step of this name again. It is given the new step."""

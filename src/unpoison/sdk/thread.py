@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
+from unpoison.client import producer
 from unpoison.core.action import Action, Read
 from unpoison.core.errors import Refused, Tainted
 from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Verdict
-from unpoison.sdk.approving import approval
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.store import Store
+from unpoison.sdk.approval import approval
 from unpoison.sdk.bounds import Bounds
-from unpoison.sdk.effects.compensating import Compensator
+from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.options import Options
+from unpoison.sdk.pauses import Pauses, wait
 from unpoison.sdk.saga import Saga, running
 from unpoison.sdk.step import CURRENT, BaseStep, Step, bounded, find_node, name_of, partition_of
-from unpoison.sdk.waiting import Pauses, wait
-from unpoison.storage import publishing
-from unpoison.storage.history.lineage import ViewLineage
-from unpoison.storage.store import Store
 
 _Step = TypeVar("_Step", bound=BaseStep)
 
@@ -123,9 +123,9 @@ class BaseThread:
         with self._turn:
             record, carried = None, (self._carried_reads.copy(), self._carried_parents.copy())
             try:
-                record = publishing.record_of(self._store, self._link(step._finished(), step))
-                place = publishing.send(self._store, record)
-                verdict = publishing.own_verdict(self._store, place, record)
+                record = producer.record_of(self._store, self._link(step._finished(), step))
+                place = producer.send(self._store, record)
+                verdict = producer.own_verdict(self._store, place, record)
             except BaseException:
                 self._abandon(step)
                 if record:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar, overload
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused
 from unpoison.core.values import Unstorable, to_plain
+from unpoison.sdk.pauses import uninterrupted
 from unpoison.sdk.step import current_step, name_of
-from unpoison.sdk.waiting import uninterrupted
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -1,5 +1,5 @@
 """Finds instructions that someone planted in a tool result or a memory."""
 
-from unpoison_detector.injection.judge import Injection
+from unpoison_detector.injection.scorer import Injection
 
 __all__ = ["Injection"]

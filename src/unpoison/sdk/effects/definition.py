@@ -11,8 +11,8 @@ from msgspec import structs
 
 from unpoison.core.effects import EffectRecord, Run
 from unpoison.core.values import from_plain, to_plain
-from unpoison.storage import effects
-from unpoison.storage.store import Store
+from unpoison.history.store import Store
+from unpoison.records import effects
 
 Callback = Callable[[EffectRecord], Any]
 

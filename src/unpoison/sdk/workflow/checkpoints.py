@@ -7,12 +7,12 @@ from typing import Any, Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from unpoison.client.reader import read_key, read_prefix
 from unpoison.core.action import Op
 from unpoison.core.errors import Corrupt
 from unpoison.core.values import from_plain
+from unpoison.history.store import Store
 from unpoison.sdk.workflow.changes import Change, applied, between
-from unpoison.storage.reading import read_key, read_prefix
-from unpoison.storage.store import Store
 
 T = TypeVar("T")
 

@@ -9,9 +9,8 @@ from unpoison.core.errors import Refused
 from unpoison.sdk.aio import AsyncStep
 from unpoison.sdk.options import seconds_of
 from unpoison.sdk.step import Step, name_of
-from unpoison.sdk.workspace import running
+from unpoison.sdk.workspace.command import Result, run_command
 from unpoison.sdk.workspace.diff import describe
-from unpoison.sdk.workspace.running import Result
 from unpoison.sdk.workspace.sandboxes import Sandbox
 from unpoison.sdk.workspace.tree import Tree, changed, from_keys, to_value, without_implied_folders
 
@@ -50,7 +49,7 @@ class BaseWorkspace(Generic[S]):
             raise Refused(f"the workspace {self._prefix!r} is running another command. Wait for that one to end.")
 
     def _attempt(self, command: Sequence[str], stop: threading.Event) -> tuple[Tree, Result]:
-        return running.run(self._sandbox, self._tree, self._prefix, command, self._seconds, stop)
+        return run_command(self._sandbox, self._tree, self._prefix, command, self._seconds, stop)
 
     def _keep(self, tree: Tree, result: Result) -> Result:
         self._check_open()

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from unpoison.core.routing import Cut, Layout
+from unpoison.core.layout import Cut, Layout
 
 Topic = Literal["actions", "admin", "events", "findings"]
 TOPICS: tuple[Topic, ...] = ("actions", "admin", "events", "findings")

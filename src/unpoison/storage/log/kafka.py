@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
-from unpoison.core.routing import Cut, Layout
+from unpoison.core.layout import Cut, Layout
 from unpoison.storage.log import Outgoing, Topic
 from unpoison.storage.log.kafka_consumers import KafkaGroup, KafkaReader
 from unpoison.storage.log.kafka_topics import REQUEST_SECONDS, Topics, reaching

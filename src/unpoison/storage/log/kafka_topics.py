@@ -11,8 +11,8 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 from confluent_kafka.cimpl import NewTopic
 
 from unpoison.core.errors import Unavailable, UnpoisonError
-from unpoison.core.routing import Cut
-from unpoison.storage.access import Denied
+from unpoison.core.layout import Cut
+from unpoison.storage.credentials import Denied
 from unpoison.storage.log import TOPICS, Topic
 
 REQUEST_SECONDS = 6

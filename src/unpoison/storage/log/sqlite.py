@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from unpoison.core.errors import UnpoisonError
-from unpoison.core.routing import Cut, Layout
+from unpoison.core.layout import Cut, Layout
 from unpoison.storage.log import Fetched, Outgoing, Topic
 from unpoison.storage.sqlite import Database
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from unpoison.core.errors import Unavailable
-from unpoison.storage.access import Denied
+from unpoison.storage.credentials import Denied
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from unpoison.core.errors import Unavailable
 from unpoison.core.fold import Writes
-from unpoison.core.routing import Cut, Slot
+from unpoison.core.layout import Cut, Slot
 
 VERSION = 1
 """Part of every view's name. A release with another layout starts an empty view, which the journals fill."""

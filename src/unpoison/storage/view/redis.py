@@ -13,8 +13,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from unpoison.core.errors import Unavailable, UnpoisonError
-from unpoison.core.routing import Cut, Layout, Slot
-from unpoison.storage.access import Denied
+from unpoison.core.layout import Cut, Layout, Slot
+from unpoison.storage.credentials import Denied
 from unpoison.storage.view import (
     VERSION,
     Batch,

@@ -1,6 +1,6 @@
 """The script through which programs without the SDK read the view. Its calls are public, so the layout need not be."""
 
-from unpoison.core.routing import Layout
+from unpoison.core.layout import Layout
 from unpoison.storage.view.redis_scripts import READING
 
 _CHECKS = """

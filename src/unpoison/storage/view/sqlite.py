@@ -9,7 +9,7 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from unpoison.core.fold import join_lists
-from unpoison.core.routing import Cut, Slot
+from unpoison.core.layout import Cut, Slot
 from unpoison.storage.sqlite import Database
 from unpoison.storage.view import Batch, Committed, Head, Range, Values, named_slot, require, slot_name
 

@@ -1,0 +1,78 @@
+"""Runs the checks on a file, with no store."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from unpoison.core.action import Action
+from unpoison.core.decoder import Invalid, decode
+from unpoison.core.findings import Finding
+from unpoison.core.layout import Layout
+from unpoison.core.own_partitions import is_own
+from unpoison.core.values import TAG
+from unpoison.formats.documents import Document, Unreadable
+from unpoison_detector.check_runner import Examiner, untag
+from unpoison_detector.config import Config
+
+_LAYOUT = Layout("scan", 1)
+_OUTPUTS_KEPT = 5000
+
+
+class Scanned(NamedTuple):
+    findings: list[Finding]
+    """In the order of the file."""
+    checked: int
+    skipped: list[Unreadable]
+    notices: list[str]
+
+
+def scan(items: Iterable[Document | Unreadable], config: Config, tick: Callable[[], None] = lambda: None) -> Scanned:
+    # Standard input cannot be read again, as the log can.
+    outputs: dict[int, Any] = {}
+    examiner = Examiner(config, model=True, recall=lambda source: outputs.get(source.offset))
+    findings: dict[str, Finding] = {}
+    seen: set[tuple[str, str]] = set()
+    tools: dict[str, str | None] = {}
+    skipped = []
+    try:
+        for item in items:
+            tick()
+            if isinstance(action := item if isinstance(item, Unreadable) else _action(item), Unreadable):
+                skipped.append(action)
+            elif (action.partition, action.id) not in seen and not is_own(action.partition):
+                seen.add((action.partition, action.id))
+                tools[action.id] = action.name if action.kind == "tool_call" else None
+                outputs[len(seen)] = action.output
+                outputs.pop(len(seen) - _OUTPUTS_KEPT, None)
+                for found in examiner.examine(action, 0, len(seen)):
+                    findings.setdefault(found.id, found)
+        findings |= {found.id: found for found in examiner.settle(list(examiner.orphans.waiting.values()), tools)}
+    finally:
+        examiner.close()
+    return Scanned(sorted(findings.values(), key=lambda found: found.offset), len(seen), skipped, examiner.notices)
+
+
+def _action(document: Document) -> Action | Unreadable:
+    # No check looks at reads, and their tokens belong to some log.
+    fields = {name: value for name, value in document.fields.items() if name != "reads"}
+    data = msgspec.json.encode(_tagged(fields) if document.bad_number else fields)
+    try:
+        action = decode(data, _LAYOUT)
+    except Invalid as error:
+        return Unreadable(document.line, str(error))
+    if action.blob:
+        return Unreadable(document.line, "its content is in a blob, which the file does not hold")
+    if TAG.encode() in data:
+        untag(action)
+    return action
+
+
+def _tagged(value: Any) -> Any:
+    """`import` refuses a bare NaN. Here it is just what the checks are looking for."""
+    if isinstance(value, dict):
+        return {name: _tagged(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_tagged(item) for item in value]
+    return f"{TAG}float:{float(bytes(value))}" if isinstance(value, Raw) else value

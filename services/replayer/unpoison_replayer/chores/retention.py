@@ -1,0 +1,154 @@
+"""Retention: a round moves the horizon up to an old moment, and what lies below it is deleted afterwards."""
+
+import logging
+from bisect import bisect_right
+
+from msgspec import Struct
+
+from unpoison.core.decoder import decode_accepted
+from unpoison.core.errors import Corrupt, HistoryGap
+from unpoison.core.layout import Cut
+from unpoison.core.progress import quiet
+from unpoison.core.rounds import Carrier, Horizon, Outcome
+from unpoison.history import sealed, snapshots
+from unpoison.history.archive import Archive, Segment
+from unpoison.history.index import PAGE_RECORDS
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.round_store import Rounds
+from unpoison.history.snapshot_builder import take_snapshot
+from unpoison.history.snapshots import Snapshot
+from unpoison.history.store import Store
+from unpoison.recovery.draft import Draft, current_cut
+from unpoison_replayer.recovery.round import Overtaken, Round
+from unpoison_replayer.recovery.sweep import carriers_below
+
+_MARKS_PER_WINDOW = 8
+
+logger = logging.getLogger(__name__)
+
+
+class _Mark(Struct, kw_only=True):
+    """Where every shard stood at one moment. Whoever read something above a mark wrote above it too."""
+
+    v: int = 1
+    cut: Cut
+
+
+class Pruning:
+    def __init__(self, store: Store, rounds: Rounds, retention_seconds: float) -> None:
+        self._store, self._rounds, self._retention = store, rounds, retention_seconds
+        self._due = 0.0
+        self._deleted = 0
+
+    def step(self) -> bool:
+        """Returns whether the horizon moved."""
+        store = self._store
+        if store.clock.now() < self._due:
+            return False
+        cut, now = current_cut(store, self._rounds, whole_log=False), store.clock.now()
+        self._due = now + self._retention / _MARKS_PER_WINDOW
+        sealed.decide(store.objects, f"marks/{int(now * 1000) + 1:015d}", _Mark(cut=cut))
+        try:
+            self._delete()
+            return self._prune(cut, f"{max(int((now - self._retention) * 1000), 0):015d}")
+        except Overtaken:
+            return False
+        except (Corrupt, HistoryGap) as error:
+            logger.error("nothing is pruned, because %s", error)
+            return False
+
+    def _prune(self, cut: Cut, old: str) -> bool:
+        store, ledger = self._store, self._rounds.ledger
+        names = [name for name in store.objects.names("marks") if name <= old]
+        for name in names[:-1]:
+            store.objects.delete(f"marks/{name}")
+        mark = sealed.load(store.objects, f"marks/{names[-1]}", _Mark) if names else None
+        if mark is None or self._deleted < len(ledger.prunes):
+            return False
+        positions = tuple(map(max, mark.cut, ledger.horizon))
+        taken = [snapshots.listed(store.objects, shard) for shard in range(len(cut))]
+        # Barriers alone are no reason for a round, or an idle swarm would prune for ever.
+        if sum(positions) - sum(ledger.horizon) <= 2 * len(cut):
+            return False
+        if any(max((one.position for one in taken[shard]), default=0) < at for shard, at in enumerate(positions)):
+            snapshots.request(store, cut)
+            return False
+        if (swept := carriers_below(store, ledger, positions, cut)) is None:
+            return False
+        # The bases first: the round then commits only to what can be restored.
+        horizons = [self._horizon(shard, at, taken[shard], swept[shard]) for shard, at in enumerate(positions)]
+        intent = Outcome(round=0, kind="prune", horizons=horizons)
+        outcome = Round(store, self._rounds, Draft(store, ledger, cut, quiet), quiet).run(intent, lambda: None)
+        snapshots.request(store, tuple(offset + 1 for offset in outcome.barriers))
+        logger.info("pruned below %s", positions)
+        return True
+
+    def _horizon(self, shard: int, position: int, taken: list[Snapshot], swept: list[Carrier]) -> Horizon:
+        store, ledger = self._store, self._rounds.ledger
+        horizon = Horizon(position, ledger.round, ViewLineage(store).carriers(shard, position), swept)
+        failure = None
+        for last in reversed([None, *(one for one in taken if ledger.horizon[shard] <= one.position <= position)]):
+            try:
+                below = snapshots.manifest(store.objects, last) if last else None
+                for _ in snapshots.contents(store.objects, below) if below else ():
+                    pass
+                take_snapshot(store, ledger, below, Snapshot(shard, position, ledger.round), "prune")
+                for _ in snapshots.base_contents(store.objects, shard, horizon):
+                    pass
+                return horizon
+            except Corrupt as error:
+                failure = error
+        raise Corrupt(f"shard {shard} has no sound base: {failure}")
+
+    def _delete(self) -> None:
+        """Safe to repeat. It waits for the archive to have the round, whose verdicts then stand in for the old ids."""
+        store, prunes = self._store, self._rounds.ledger.prunes
+        if self._deleted == len(prunes):
+            return
+        prune = prunes[-1]
+        archives = [Archive(store.objects, shard) for shard in range(len(prune.barriers))]
+        if any(archive.end() <= offset for archive, offset in zip(archives, prune.barriers, strict=True)):
+            snapshots.request(store, tuple(offset + 1 for offset in prune.barriers))
+            return
+        # A journal reads blobs once more to delete their lineage, which it does in whole pages.
+        forgotten = [horizon.position // PAGE_RECORDS * PAGE_RECORDS for horizon in prune.horizons]
+        if any(head is None or head.kept < at for head, at in zip(store.view.heads(), forgotten, strict=True)):
+            return
+        for shard, (archive, horizon) in enumerate(zip(archives, prune.horizons, strict=True)):
+            self._delete_snapshots(shard, horizon)
+            starts = archive.starts()
+            for start in starts[: max(bisect_right(starts, forgotten[shard]) - 1, 0)]:
+                self._delete_blobs(archive.load(start))
+                archive.delete(start)
+        store.log.trim(self._rounds.ledger.horizon)
+        self._deleted = len(prunes)
+
+    def _delete_snapshots(self, shard: int, horizon: Horizon) -> None:
+        objects = self._store.objects
+
+        def chunks(snapshot: Snapshot) -> set[str]:
+            try:
+                return {
+                    chunk.digest for layer in snapshots.manifest(objects, snapshot).layers for chunk in layer.chunks
+                }
+            except Corrupt:
+                return set()
+
+        taken = snapshots.listed(objects, shard)
+        spared = {digest for one in taken if one.position >= horizon.position for digest in chunks(one)}
+        for snapshot in (one for one in taken if one.position < horizon.position):
+            # Chunks first: a crash then leaves a manifest that still names the rest.
+            for digest in chunks(snapshot) - spared:
+                objects.delete(f"chunks/{digest}")
+                spared.add(digest)
+            objects.delete(snapshot.name)
+
+    def _delete_blobs(self, segment: Segment | None) -> None:
+        store = self._store
+        skipped = segment.skipped() if segment else set()
+        for offset, record in segment.records if segment else ():
+            if b"$blob" not in record or offset in skipped or (action := decode_accepted(record)).blob is None:
+                continue
+            # A forgotten action may have been sent again.
+            if not ViewLineage(store).find([action.id], current_cut(store, self._rounds))[action.id]:
+                store.objects.delete(f"blobs/{action.blob}")

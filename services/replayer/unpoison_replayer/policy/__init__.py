@@ -1,0 +1,1 @@
+"""Responds to findings: quarantines, automatic recoveries and alerts."""

@@ -1,0 +1,216 @@
+"""Acts on findings: quarantines, recovers within limits, alerts, and keeps operators' flags and dismissals."""
+
+import logging
+from collections.abc import Callable
+
+from unpoison.client.admin import Result
+from unpoison.core.commands import Dismiss, Flag, Recover
+from unpoison.core.errors import Refused
+from unpoison.core.findings import Finding, finding_id
+from unpoison.core.policy import AUTOMATIC, HOLDING, OPERATOR, obstacle, response, state_of
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.round_store import Rounds
+from unpoison.history.store import Store
+from unpoison.records import findings, quarantine
+from unpoison.records.decisions import Decision
+from unpoison.recovery.draft import current_cut
+from unpoison.recovery.selection import locate
+from unpoison_replayer.policy.alerts import Alerts
+from unpoison_replayer.policy.config import PolicyConfig
+from unpoison_replayer.policy.findings_reader import Docket
+from unpoison_replayer.policy.gate import Gate, Suspects
+
+_BY = "policy"
+_ALERTED = "alerts/position/v1"
+_TURN_SECONDS = 0.2
+"""No automatic recovery starts later than this in a step, so that a command waits for one at most."""
+
+logger = logging.getLogger(__name__)
+
+
+class Policy:
+    def __init__(self, store: Store, rounds: Rounds, config: PolicyConfig, run: Callable[[Recover], Result]) -> None:
+        self.quarantining = True
+        """False only once it is known that no quarantine stands."""
+        self._store, self._rounds, self._rules, self._run = store, rounds, config.rules, run
+        self._docket, self._gate, self._alerts = Docket(store), Gate(store, rounds), Alerts(config.webhook)
+        self._decisions = findings.decisions(store)
+        self._backlog = self._alerted = 0
+        self._alerting = config.webhook is not None
+        self._began: int | None = None
+        if store.drive:
+            # Embedded, agents are at work before the first step. Their findings are new, and their effects need not wait.
+            self._began = store.log.ends("findings")[0]
+            if not self._began:
+                quarantine.post_all_clear(store, True)
+
+    def stand_by(self) -> None:
+        self._began = None
+
+    def take_over(self) -> None:
+        store = self._store
+        self._backlog = store.log.ends("findings")[0]
+        start = self._backlog if self._began is None else self._began
+        self._docket.open(self._rules, start)
+        self._decisions.refresh()
+        self._rounds.refresh()
+        self._alerted = int(store.view.posted(_ALERTED) or start)
+        if self._alerting:
+            # Now, and not once the webhook has caught up: a run that ends before that leaves its alerts to the next.
+            store.view.post(_ALERTED, str(self._alerted).encode())
+        self._began, self.quarantining = None, True
+
+    def step(self) -> bool:
+        """Returns whether it decided anything."""
+        docket = self._docket
+        docket.read(0.05 if docket.position < self._backlog else 0)
+        decided = self._judge()
+        if docket.position < self._backlog:
+            return True
+        decided = self._recover() or decided
+        self._post()
+        if waiting := self._gate.waiting():
+            self._decisions.refresh()
+            self._gate.rule(waiting, self._suspects())
+        findings.post_judged(self._store, docket.position)
+        self._note_alerted()
+        return decided
+
+    def _word(self, finding: str) -> str | None:
+        return decision.word if (decision := self._decisions.latest.get(finding)) else None
+
+    def _suspects(self) -> Suspects:
+        known, ledger = self._docket.findings, self._rounds.ledger
+        holding = (
+            (identity, known.get(identity)) for identity, one in self._decisions.latest.items() if one.word in HOLDING
+        )
+        return {
+            identity: (finding.shard, finding.offset) if finding else None
+            for identity, finding in holding
+            if finding is None or state_of(finding, "quarantine", ledger) == "quarantined"
+        }
+
+    def _post(self) -> None:
+        clear = not self._suspects()
+        if clear != quarantine.all_clear(self._store):
+            self._decisions.refresh()  # Another replayer may have taken over, and quarantined something.
+            clear = not self._suspects()
+            quarantine.post_all_clear(self._store, clear)
+        self.quarantining = not clear
+
+    def _decide(self, subjects: list[str], word: str, why: str, command: Flag | Dismiss | None = None) -> None:
+        clock = self._store.clock
+        if word in HOLDING:
+            # The note first: a crash then makes effects ask in vain, and never lets one slip past a quarantine.
+            quarantine.post_all_clear(self._store, False)
+            self.quarantining = True
+        identity, by = (command.id, command.by) if command else (clock.secret(), _BY)
+        self._decisions.add(Decision(subjects=subjects, word=word, command=identity, by=by, why=why, time=clock.now()))
+
+    def _judge(self) -> bool:
+        """Policy decides on a finding once, and never on one that an operator has decided on."""
+        docket, decided = self._docket, False
+        if not docket.fresh:
+            return False
+        latest = self._decisions.refresh()
+        wanted = {one.id: response(one, *docket.rules_since(at)) for at, one in docket.fresh if one.id not in latest}
+        for word in HOLDING:
+            if subjects := [identity for identity, found in wanted.items() if found == word]:
+                self._decide(subjects, word, "")
+                decided = True
+        for offset, finding in docket.fresh:
+            if offset >= self._alerted and self._word(finding.id) != "dismiss":
+                self._alerts.send("finding", finding)
+                if self._word(finding.id) == "quarantine":
+                    self._alerts.send("quarantine", finding, by=latest[finding.id].by)
+        docket.fresh.clear()
+        return decided
+
+    def _recover(self) -> bool:
+        due = [identity for identity, decision in self._decisions.latest.items() if decision.word == "recover"]
+        deadline = self._store.clock.ticks() + _TURN_SECONDS
+        for identity in due:
+            if self._store.clock.ticks() > deadline:
+                break
+            if (finding := self._docket.findings.get(identity)) and self._word(identity) == "recover":
+                limit = self._try_recovery(finding)
+                # Last: after a crash the recovery is tried again, and its id makes it run once.
+                if self._decisions.refresh()[identity].word == "recover":
+                    self._decide([identity], "quarantine", f"not recovered automatically: {limit}" if limit else "")
+                if limit:
+                    logger.warning("the finding %s is quarantined, and not recovered: %r", identity, limit)
+                    self._alerts.send("limit", finding, reason=limit)
+                    self._alerts.send("quarantine", finding, by=_BY)
+        return bool(due)
+
+    def _try_recovery(self, finding: Finding) -> str | None:
+        """Returns what stood in the way."""
+        ledger, identity = self._rounds.refresh(), AUTOMATIC + finding.id
+        if response(finding, self._rules) != "recover":
+            return None if identity in ledger.recoveries else "the policy has changed"
+        rule = self._rules[finding.check]
+        if identity not in ledger.recoveries:
+            if ledger.holders((finding.shard, finding.offset)):
+                return None
+            if limit := obstacle(finding, rule, ledger, self._docket.findings, self._store.clock.now()):
+                return limit
+        result = self._run(
+            Recover(
+                id=identity,
+                actions=[finding.action],
+                partition=finding.partition,
+                reach=rule.reach,
+                max_removed=rule.max_removed,
+                by=_BY,
+                why=f"{finding.check}, score {finding.score:.2f}: {finding.reason}",
+            )
+        )
+        if result.status == "failed":
+            return str(result.fields["reason"])
+        self._alerts.send("recovery", finding, recovery=identity, removed=len(result.fields["removed"]))
+        return None
+
+    def _note_alerted(self) -> None:
+        position = max(self._alerted, self._docket.position)
+        if self._alerting and self._alerts.idle and self._store.view.posted(_ALERTED) != str(position).encode():
+            self._store.view.post(_ALERTED, str(position).encode())
+
+    def flag(self, command: Flag) -> dict[str, str]:
+        store = self._store
+        cut = current_cut(store, self._rounds)
+        entry = ViewLineage(store).entries(locate(store, [command.action], command.partition, cut), cut)[0]
+        action = entry.action
+        finding = Finding(
+            id=finding_id(action.partition, action.id, OPERATOR),
+            action=action.id,
+            partition=action.partition,
+            agent=action.agent,
+            check=OPERATOR,
+            score=1,
+            reason=command.why or f"flagged by {command.by or 'an operator'}",
+            shard=entry.shard,
+            offset=entry.offset,
+        )
+        self._docket.read_all()
+        if finding.id not in self._docket.findings:
+            findings.publish_findings(store, [finding])
+            self._docket.read_all()
+        elif command.quarantine:
+            self._alerts.send("quarantine", finding, by=command.by)
+        self._decisions.refresh()
+        word = "quarantine" if command.quarantine or self._word(finding.id) in HOLDING else "open"
+        self._decide([finding.id], word, command.why, command)
+        return {"finding": finding.id, "state": state_of(finding, self._word(finding.id), self._rounds.ledger)}
+
+    def dismiss(self, command: Dismiss) -> dict[str, str]:
+        self._docket.read_all()
+        finding = self._docket.findings.get(command.finding)
+        if finding is None and command.finding not in self._decisions.refresh():
+            raise Refused(f"there is no finding {command.finding!r}. `unpoison findings` lists their ids.")
+        self._decide([command.finding], "dismiss", command.why, command)
+        state = state_of(finding, self._word(finding.id), self._rounds.refresh()) if finding else "dismissed"
+        return {"finding": command.finding, "state": state}
+
+    def close(self) -> None:
+        self._alerts.close()
+        self._docket.close()

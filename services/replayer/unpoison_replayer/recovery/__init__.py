@@ -1,0 +1,1 @@
+"""Runs the rounds that recover, undo and extend."""

@@ -1,0 +1,135 @@
+"""One round, from a prepared draft to the repaired view. The order of its durable steps is all in `run`."""
+
+import logging
+from collections.abc import Callable
+
+from msgspec import json, structs
+
+from unpoison.core import fold
+from unpoison.core.errors import Unavailable
+from unpoison.core.layout import Cut
+from unpoison.core.progress import Progress
+from unpoison.core.rounds import Claim, Outcome, Staged
+from unpoison.history.round_parts import Parts
+from unpoison.history.round_store import BARRIER_SECONDS, Rounds
+from unpoison.history.store import Store
+from unpoison.recovery.draft import Draft, current_cut
+
+_SMALL_GAP_RECORDS = 50
+_CATCH_UP_PASSES = 8
+_ARRIVAL_SECONDS = 2.0
+_STAGE_KEYS = 1000
+_ATTEMPTS = 5
+
+logger = logging.getLogger(__name__)
+
+
+class Overtaken(Exception):
+    """Another round was committed first, so the draft rests on an old ledger."""
+
+
+class Round:
+    def __init__(self, store: Store, rounds: Rounds, draft: Draft, progress: Progress) -> None:
+        self.pause_seconds = 0.0
+        self._store, self._rounds, self._draft, self._progress = store, rounds, draft, progress
+        self._after = rounds.ledger.round
+        self._stage = store.clock.secret()
+        self._parts = Parts(store, rounds, self._stage)
+        self._stage_writes = [0] * store.layout.shards
+
+    def run(self, intent: Outcome, check: Callable[[], None]) -> Outcome:
+        """Commit `intent` with the draft's set. `check` may veto by raising, up to the last moment."""
+        store, rounds = self._store, self._rounds
+        for _ in range(_ATTEMPTS):
+            self._catch_up()
+            check()
+            # Up to the claim, a crash leaves only a stage, which expires.
+            if (claim := rounds.claim()) is None:
+                self._outwait_rival()
+                continue
+            paused = store.clock.ticks()
+            try:
+                # Only after the claim: a replayer that gives the command up later than this aborts the round.
+                if intent.command:
+                    rounds.refuse_if_given_up(intent.command)
+                # From the barriers on, a crash leaves journals standing, until one of them aborts the round.
+                barriers = self._raise_barriers(claim)
+                proposal = self._propose(claim, intent, barriers, check) if self._journals_stand_at(barriers) else None
+            except Exception:
+                rounds.abort(claim.round)
+                raise
+            # This put is the commit. After it, the journals need nothing more from this process.
+            outcome = rounds.decide(proposal) if proposal else rounds.abort(claim.round)
+            if outcome.kind != "aborted":
+                self._progress("applying", 0, 0)
+                store.catch_up(tuple(offset + 1 for offset in barriers))
+            self.pause_seconds = max(self.pause_seconds, store.clock.ticks() - paused)
+            if outcome.kind != "aborted":
+                return outcome
+            logger.warning("round %d was aborted; trying again", claim.round)
+        raise Unavailable(
+            f"{_ATTEMPTS} rounds in a row were aborted; nothing was changed. Check that the journals keep up."
+        )
+
+    def _catch_up(self) -> None:
+        """A dead or lagging journal delays the round here, before anything pauses."""
+        draft = self._draft
+        for _ in range(_CATCH_UP_PASSES):
+            self._progress("catching up", 0, 0)
+            cut = current_cut(self._store, self._rounds)
+            if self._rounds.ledger.round != self._after:
+                raise Overtaken
+            # Records gather while a large stage is first written, so another pass follows that too.
+            gap = sum(cut) - sum(draft.cut)
+            large = len(draft.repair.unstaged) > _STAGE_KEYS and not any(self._stage_writes)
+            draft.advance(cut)
+            self._stage_changes()
+            self._parts.collect(draft.members, draft.closure)
+            if not self._parts.store_if_large() and gap <= _SMALL_GAP_RECORDS and not large:
+                break
+
+    def _stage_changes(self) -> None:
+        repair = self._draft.repair
+        for shard, slots in repair.by_shard(repair.unstaged).items():
+            for first in range(0, len(slots), _STAGE_KEYS):
+                values = {slot: fold.to_json(repair.values[slot]) for slot in slots[first : first + _STAGE_KEYS]}
+                self._store.view.stage(shard, self._stage, self._stage_writes[shard], values)
+                self._stage_writes[shard] += 1
+        repair.unstaged.clear()
+
+    def _outwait_rival(self) -> None:
+        rounds, clock = self._rounds, self._store.clock
+        theirs, deadline = rounds.ledger.decided + 1, clock.ticks() + BARRIER_SECONDS
+        while rounds.refresh(theirs).decided < theirs:
+            if clock.ticks() > deadline:
+                rounds.abort(theirs)
+            clock.sleep(0.05)
+
+    def _raise_barriers(self, claim: Claim) -> Cut:
+        records = [(shard, None, json.encode(claim.barrier(shard))) for shard in range(self._store.layout.shards)]
+        return tuple(self._store.log.append("actions", records))
+
+    def _journals_stand_at(self, barriers: Cut) -> bool:
+        store = self._store
+        deadline = store.clock.ticks() + _ARRIVAL_SECONDS
+        return all(
+            store.reached(shard, offset, max(deadline - store.clock.ticks(), 0))
+            for shard, offset in enumerate(barriers)
+        )
+
+    def _propose(self, claim: Claim, intent: Outcome, barriers: Cut, check: Callable[[], None]) -> Outcome:
+        draft = self._draft
+        draft.advance(barriers)
+        check()
+        self._stage_changes()
+        rest = self._parts.collect(draft.members, draft.closure)
+        return structs.replace(
+            intent,
+            round=claim.round,
+            barriers=barriers,
+            parts=self._rounds.ledger.preloaded(self._stage),
+            members=rest.members,
+            windows=rest.windows,
+            staged=Staged(self._stage, tuple(self._stage_writes)),
+            time=self._store.clock.now(),
+        )

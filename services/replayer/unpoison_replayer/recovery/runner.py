@@ -1,0 +1,156 @@
+"""Recovering, undoing and extending: each drafts a round, runs it, and reports."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+from msgspec import structs
+
+from unpoison.client.admin import REPAIRED
+from unpoison.core.commands import Recover, Undo
+from unpoison.core.errors import Corrupt, HistoryGap, Refused
+from unpoison.core.layout import Cut, Place
+from unpoison.core.plans import Plan, Report
+from unpoison.core.progress import Progress
+from unpoison.core.rounds import Outcome
+from unpoison.history.round_store import Rounds
+from unpoison.history.store import Store
+from unpoison.recovery.draft import Draft, current_cut
+from unpoison.recovery.selection import named_places
+from unpoison.recovery.strategy import faster_strategy
+from unpoison_replayer.chores.compensations import Notices
+from unpoison_replayer.recovery.round import Overtaken, Round
+
+
+@dataclass
+class Recovering:
+    store: Store
+    rounds: Rounds
+    progress: Progress
+    notices: Notices
+
+    def carry_out(self, command: Recover | Undo) -> Report:
+        """Safe to repeat after a crash: a command that has a committed round only gets its report."""
+        store, began = self.store, self.store.clock.ticks()
+        while True:
+            cut = current_cut(store, self.rounds)
+            done = next((found for found in self.rounds.ledger.outcomes.values() if found.command == command.id), None)
+            if done:
+                return self._report_again(command, done)
+            draft = self._draft(command, self.rounds, cut)
+            check = self._limit(command, draft)
+            check()
+            strategy = command.strategy or faster_strategy(store, draft)
+            draft.rebuild(strategy)
+            round = Round(store, self.rounds, draft, self.progress)
+            try:
+                done = round.run(self._intent(command, draft), check)
+            except Overtaken:
+                continue
+            seconds = store.clock.ticks() - began
+            self._conclude()
+            return Report(
+                **structs.asdict(draft.plan()),
+                recovery=done.recovery,
+                strategy=strategy,
+                replayed=draft.repair.replayed,
+                seconds=seconds,
+                pause_seconds=round.pause_seconds,
+            )
+
+    def _report_again(self, command: Recover | Undo, outcome: Outcome) -> Report:
+        self._conclude()
+        try:
+            plan = self._redraft(command, outcome).plan()
+        except (Corrupt, HistoryGap):
+            # Waiting for history that will not come back would hold up every later command.
+            plan = Plan(
+                reach=self.rounds.ledger.recoveries[outcome.recovery].first.reach,
+                removed=[member.id for member in outcome.members if member.is_step],
+                changes=[],
+                steps=[],
+                warnings=[
+                    "the command took effect, but its history is pruned or lost, so this report lacks the details."
+                ],
+            )
+        plan.warnings.append("the replayer restarted during this command, so its times were not measured.")
+        return Report(
+            **structs.asdict(plan),
+            recovery=outcome.recovery,
+            strategy="rollback",
+            replayed=[],
+            seconds=0,
+            pause_seconds=0,
+        )
+
+    def _draft(self, command: Recover | Undo, rounds: Rounds, cut: Cut) -> Draft:
+        if isinstance(command, Undo):
+            return Draft(self.store, rounds.ledger, cut, self.progress, undoing=command.recovery)
+        draft = Draft(self.store, rounds.ledger, cut, self.progress)
+        draft.name(named_places(self.store, command, cut, self.progress), command)
+        return draft
+
+    def _redraft(self, command: Recover | Undo, outcome: Outcome) -> Draft:
+        """The draft that a committed round had, made again from the history."""
+        earlier = Rounds(self.store)
+        earlier.refresh(outcome.round - 1)
+        draft = Draft(
+            self.store,
+            earlier.ledger,
+            outcome.barriers,
+            self.progress,
+            undoing=outcome.recovery if isinstance(command, Undo) else None,
+        )
+        if isinstance(command, Recover):
+            draft.name(outcome.named, command)
+        draft.rebuild("rollback")
+        return draft
+
+    @staticmethod
+    def _limit(command: Recover | Undo, draft: Draft) -> Callable[[], None]:
+        def check() -> None:
+            if isinstance(command, Undo):
+                return
+            if command.max_removed is not None and draft.removed > command.max_removed:
+                raise Refused(
+                    f"the set has {draft.removed} actions, more than the {command.max_removed} allowed; nothing was "
+                    "changed. Look at the plan again, and raise --max-removed or narrow the reach."
+                )
+            if command.max_effects is not None and (found := len(draft.effects())) > command.max_effects:
+                raise Refused(
+                    f"the set has {found} effects, more than the {command.max_effects} allowed; nothing was changed."
+                )
+
+        return check
+
+    @staticmethod
+    def _intent(command: Recover | Undo, draft: Draft) -> Outcome:
+        intent = Outcome(round=0, kind=command.command, command=command.id, by=command.by, why=command.why)
+        if isinstance(command, Undo):
+            return structs.replace(intent, recovery=command.recovery, named=draft.named)
+        return structs.replace(
+            intent,
+            recovery=command.id,
+            reach=command.reach,
+            compensate=command.compensate,
+            named=draft.named,
+            ignore=tuple(command.ignore),
+        )
+
+    def extend(self, recovery: str, places: Collection[Place], cut: Cut) -> Draft:
+        """Add actions to a standing recovery. Refused ones alone change no state, and so need no round."""
+        ledger = self.rounds.ledger
+        draft = Draft(self.store, ledger, cut, self.progress)
+        draft.extend(places, ledger.recoveries[recovery])
+        if draft.needs_round:
+            draft.rebuild("rollback")
+            Round(self.store, self.rounds, draft, self.progress).run(
+                Outcome(round=0, kind="extend", recovery=recovery), lambda: None
+            )
+            self._conclude()
+        return draft
+
+    def _conclude(self) -> None:
+        self.progress(REPAIRED, 0, 0)
+        self.notices.step()
+        for shard in range(self.store.layout.shards):
+            self.store.view.settle(shard)

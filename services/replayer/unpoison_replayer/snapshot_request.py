@@ -1,0 +1,32 @@
+"""The `snapshot` command: asks the snapshotters, and watches for their work."""
+
+from unpoison.client.admin import Result
+from unpoison.history import snapshots
+from unpoison.history.store import Store
+from unpoison_replayer.events import Events
+
+
+class Snapshotting:
+    def __init__(self, store: Store, command: str, events: Events) -> None:
+        self.command = command
+        self._store, self._events = store, events
+        self._cut = store.log.ends("actions")
+        self._covered, self._moved = -1, store.clock.ticks()
+
+    def result(self) -> Result | None:
+        store, cut = self._store, self._cut
+        newest = [taken[-1] for shard in range(len(cut)) if (taken := snapshots.listed(store.objects, shard))]
+        covered = sum(min(snapshot.position, cut[snapshot.shard]) for snapshot in newest)
+        if covered == sum(cut):
+            listed = [{"name": taken.name, "shard": taken.shard, "position": taken.position} for taken in newest]
+            return Result(status="done", fields={"snapshots": listed})
+        if covered > self._covered:
+            self._covered, self._moved = covered, store.clock.ticks()
+        elif store.clock.ticks() - self._moved > store.timeout_seconds:
+            reason = (
+                f"no snapshot appeared for {store.timeout_seconds:g} s. Check that a snapshotter and a journal run."
+            )
+            return Result(status="failed", fields={"reason": reason, "retry": True})
+        snapshots.request(store, tuple(map(max, cut, snapshots.requested(store))))
+        self._events.running("taking snapshots", covered, sum(cut))
+        return None

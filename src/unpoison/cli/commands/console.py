@@ -1,0 +1,41 @@
+"""`unpoison console`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from unpoison.cli.options import AsJson, text
+from unpoison.cli.render import output
+
+if TYPE_CHECKING:
+    from unpoison.core.plans import Change
+
+
+def console(
+    host: Annotated[str, typer.Option(metavar="ADDRESS", callback=text, help="Where to listen.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8787,
+    as_json: AsJson = False,
+) -> None:
+    """Serve a web page for an incident, until told to stop.
+
+    Its token is UNPOISON_CONSOLE_TOKEN, or else a new one in the printed link.
+    """
+    from unpoison.console.lists import Wording
+    from unpoison.console.process import run
+    from unpoison.runtime.settings import load_settings
+
+    def announce(link: str) -> None:
+        if as_json:
+            return output.document({"url": link})
+        output.say("The console is at ", (link, "bold"))
+        sys.stdout.flush()
+
+    run(load_settings(), host, port, Wording(output.shown, _diff), announce)
+
+
+def _diff(change: "Change", whole: bool) -> list[str]:
+    from unpoison.cli.render import diff
+
+    _, *lines = diff.of_key(change.partition, change.key, change.before, change.after, whole=whole)
+    return ["".join(part if isinstance(part, str) else part[0] for part in line).strip() for line in lines]

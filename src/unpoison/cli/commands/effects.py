@@ -1,0 +1,140 @@
+"""`unpoison effects`, and its commands."""
+
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from unpoison.cli import orders
+from unpoison.cli.connection import connected
+from unpoison.cli.options import AsJson, Why, text
+from unpoison.cli.render import output
+from unpoison.cli.render.output import Line
+from unpoison.cli.render.progress import showing
+
+if TYPE_CHECKING:
+    from unpoison.core.effects import EffectRecord
+
+_WIDTH = 120
+_COMPENSATIONS = {
+    "due": ("to be reversed, by a process that has its undo", "yellow"),
+    "held": ("compensation held", "yellow"),
+    "skipped": ("compensation skipped", "dim"),
+    "attention": ("needs attention", "bold red"),
+    "irreversible": ("irreversible", "red"),
+}
+
+Key = Annotated[str | None, typer.Argument(callback=text, help="The effect's business key.")]
+OfRecovery = Annotated[
+    str | None, typer.Option(metavar="ID", callback=text, help="All that this recovery removed, in place of a key.")
+]
+
+
+def ledger(context: typer.Context, as_json: AsJson = False) -> None:
+    """List effects on the outside world, and steer their reversal."""
+    if context.invoked_subcommand:
+        if as_json:
+            raise typer.BadParameter(f"put it after `{context.invoked_subcommand}`.", param_hint="--json")
+        return
+    from unpoison.records import effects
+
+    with connected() as store, showing("reading the ledger"):
+        records = effects.ledger(store)
+    if as_json:
+        return output.document({"effects": records})
+    # What needs a person comes last, where a long list leaves it on the screen.
+    for record in sorted(records, key=_needs_attention):
+        output.show(effect_lines(record))
+    urgent = sum(map(_needs_attention, records))
+    output.say(
+        (f"{output.count(len(records), 'effect')}.", "dim"),
+        (f" {urgent:,} {'needs' if urgent == 1 else 'need'} attention." if urgent else "", "bold red"),
+    )
+
+
+def hold(key: Key = None, recovery: OfRecovery = None, why: Why = "", as_json: AsJson = False) -> None:
+    """Keep a compensation from running until it is released."""
+    _decide("hold", key, as_json, recovery=recovery, why=why)
+
+
+def skip(key: Key = None, recovery: OfRecovery = None, why: Why = "", as_json: AsJson = False) -> None:
+    """Let an effect stand, with no compensation."""
+    _decide("skip", key, as_json, recovery=recovery, why=why)
+
+
+def release(key: Key = None, recovery: OfRecovery = None, why: Why = "", as_json: AsJson = False) -> None:
+    """Let a held, skipped or failed compensation run."""
+    _decide("release", key, as_json, recovery=recovery, why=why)
+
+
+def settle(
+    key: Annotated[str, typer.Argument(callback=text, help="The effect's business key.")],
+    happened: Annotated[bool, typer.Option("--happened", help="The call took effect.")] = False,
+    never: Annotated[bool, typer.Option("--never", help="It did not, so the key may run again.")] = False,
+    result: Annotated[
+        str | None, typer.Option("--output", metavar="JSON", callback=text, help="What the call returned.")
+    ] = None,
+    why: Why = "",
+    as_json: AsJson = False,
+) -> None:
+    """Say whether an unknown effect happened."""
+    if happened == never or (never and result is not None):
+        raise typer.BadParameter("give either --happened, perhaps with --output, or --never.")
+    try:
+        value = None if result is None else json.loads(result)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (ValueError, RecursionError) as error:
+        raise typer.BadParameter(f"it is not JSON: {error}.", param_hint="--output") from None
+    _decide("happened" if happened else "never", key, as_json, output=value, why=why)
+
+
+def _decide(decision: str, key: str | None, as_json: bool, **fields: Any) -> None:
+    import msgspec
+
+    from unpoison.core.commands import DecideEffect
+    from unpoison.core.effects import EffectRecord
+
+    if (key is None) == (fields.get("recovery") is None):
+        raise typer.BadParameter("give either an effect's key, or --recovery.")
+    with connected() as store:
+        records = orders.send(store, DecideEffect, "effects", decision=decision, key=key, **fields)["effects"]
+    if as_json:
+        return output.document({"effects": records})
+    for record in msgspec.convert(records, list[EffectRecord]):
+        output.show(effect_lines(record))
+        if record.recovery is None and decision in ("hold", "skip", "release"):
+            output.say(f"    No recovery has removed it. The {decision} applies if one does.")
+
+
+def _needs_attention(record: "EffectRecord") -> bool:
+    return record.status == "unknown" or record.compensation == "attention"
+
+
+def effect_lines(record: "EffectRecord") -> Iterator[Line]:
+    state = "attention" if _needs_attention(record) else record.compensation or ""
+    note, style = _COMPENSATIONS.get(state or ("" if record.reversible else "irreversible"), ("", ""))
+    yield [
+        "  ",
+        (record.key, "cyan"),
+        f"  {record.name} by {record.agent}: {record.status}",
+        (f", {note}" if note else "", style),
+        (f" (removed by {record.recovery})" if record.recovery else "", "dim"),
+    ]
+    yield [(f"    input {output.shown(record.input, _WIDTH)}", "dim")]
+    if record.error:
+        yield ["    ", (output.cut(record.error, _WIDTH), "red")]
+    if not record.id:
+        return  # Another producer's own record, which no command here can steer.
+    if record.status == "unknown":
+        yield ["    If the call took effect: ", _command("settle --happened", record.key)]
+        yield ["    If it did not:           ", _command("settle --never", record.key)]
+    elif record.compensation == "attention":
+        yield ["    Its undo kept failing. To try again: ", _command("release", record.key)]
+        yield ["    To let it stand: ", _command("skip", record.key)]
+    elif record.compensation == "held":
+        yield ["    To reverse it: ", _command("release", record.key)]
+
+
+def _command(words: str, key: str) -> output.Part:
+    return f"unpoison effects {words} {'-- ' * key.startswith('-')}{output.word(key)}", "bold"

@@ -1,0 +1,164 @@
+"""`unpoison recover` and `unpoison undo`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from unpoison.cli import orders, target_flags
+from unpoison.cli.commands.price import price_lines
+from unpoison.cli.connection import connected, connected_swarm
+from unpoison.cli.options import AsJson, Why, text
+from unpoison.cli.render import output
+from unpoison.cli.render.progress import showing
+from unpoison.core.errors import Refused
+
+if TYPE_CHECKING:
+    from unpoison.core.commands import Target
+    from unpoison.core.plans import Plan, Report
+    from unpoison.history.store import Store
+
+
+class Strategy(StrEnum):
+    REPLAY = "replay"
+    ROLLBACK = "rollback"
+
+
+class Compensate(StrEnum):
+    RUN = "run"
+    HOLD = "hold"
+    SKIP = "skip"
+
+
+How = Annotated[Strategy | None, typer.Option(help="How to rebuild state. By default, the faster way.")]
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not show the plan and ask first.")]
+
+
+def recover(
+    ids: target_flags.Ids = None,
+    reach: target_flags.HowFar = None,
+    auto: Annotated[bool, typer.Option("--auto", help="Let the prices choose the reach.")] = False,
+    partition: target_flags.Where = None,
+    agent: target_flags.Agent = None,
+    tool: target_flags.Tool = None,
+    holding: target_flags.Text = None,
+    since: target_flags.Since = None,
+    until: target_flags.Until = None,
+    ignore: target_flags.Ignore = None,
+    strategy: How = None,
+    max_removed: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Change nothing if more actions than this would go.")
+    ] = None,
+    compensate: Annotated[Compensate, typer.Option(help="Whether the removed effects are reversed.")] = Compensate.RUN,
+    why: Why = "",
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take actions and their dependents out of state.
+
+    Agents keep working meanwhile. Returns once the view shows the result.
+    """
+    from msgspec.structs import asdict
+
+    from unpoison.cli.render.plans import plan_lines, report_lines
+    from unpoison.core.prices import WhatIf
+    from unpoison.recovery import operator
+
+    if auto and reach:
+        raise typer.BadParameter("it chooses the reach, so it cannot go with --reach.", param_hint="--auto")
+    target = target_flags.target_of(
+        ids, reach, partition, ignore, agent=agent, tool=tool, text=holding, since=since, until=until
+    )
+    if not yes:
+        orders.need_terminal("unpoison plan")
+    fields = {"strategy": strategy and strategy.value, "compensate": compensate.value, "why": why}
+    chosen = {}
+    with connected_swarm() as swarm:
+        store = swarm._store
+        if auto:
+            with showing("pricing") as progress:
+                pricing = operator.weigh(store, target, swarm._options.costs, WhatIf(), progress).pricing
+            target, chosen = target.model_copy(update={"reach": pricing.choice}), {"pricing": pricing}
+            if not (yes and as_json):
+                output.show([*price_lines(pricing), []], stderr=not yes)
+        if yes:
+            report = _send(store, target, **fields, max_removed=max_removed)
+        else:
+            report = _ask_and_send(store, target, max_removed, fields)
+    if as_json:
+        return output.document(asdict(report) | chosen)
+    output.show([*plan_lines(report), [], *report_lines(report)])
+
+
+def _plan(store: "Store", target: "Target") -> "Plan":
+    from unpoison.recovery import operator
+
+    with showing("planning") as progress:
+        return operator.plan(store, target, progress)
+
+
+def _send(store: "Store", target: "Target", **fields: Any) -> "Report":
+    import msgspec
+
+    from unpoison.core.commands import Recover
+    from unpoison.core.plans import Report
+
+    return msgspec.convert(orders.send(store, Recover, "history", **dict(target), **fields), Report)
+
+
+def _ask_and_send(store: "Store", target: "Target", most: int | None, fields: dict[str, Any]) -> "Report":
+    from unpoison.cli.render.plans import plan_lines
+
+    planned = _plan(store, target)
+    while True:
+        size, effects = len(planned.removed), len(planned.effects)
+        output.show(plan_lines(planned), stderr=True)
+        if most is not None and size > most:
+            raise Refused(f"the set has {size} actions, more than the {most} of --max-removed; nothing was changed.")
+        also = f", with {output.count(effects, 'effect')} (--compensate {fields['compensate']})" if effects else ""
+        orders.confirm(f"Remove {output.count(size, 'action')}{also}?")
+        # Agents work on while the operator reads, so a little growth is part of what was agreed. No new effect is.
+        limit = size + max(2, size // 10)
+        limit = limit if most is None else min(limit, most)
+        try:
+            return _send(store, target, **fields, max_removed=limit, max_effects=effects)
+        except Refused:
+            planned = _plan(store, target)
+            if len(planned.effects) > effects:
+                growth = f"gained {output.count(len(planned.effects) - effects, 'effect')}"
+            elif len(planned.removed) > limit:
+                growth = f"grown from {size:,} to {len(planned.removed):,} actions"
+            else:
+                raise
+            output.warn(f"the set has {growth}; nothing was changed.")
+
+
+def undo(
+    recovery: Annotated[str, typer.Argument(callback=text, help="Its id, as in `unpoison history`.")],
+    why: Why = "",
+    yes: Yes = False,
+    as_json: AsJson = False,
+) -> None:
+    """Take a recovery back.
+
+    Its actions are live again, and what was redone for it is held out. Other work since then stays.
+    """
+    import msgspec
+
+    from unpoison.cli.render.plans import report_lines, undo_lines
+    from unpoison.core.commands import Undo
+    from unpoison.core.plans import Report
+    from unpoison.recovery import operator
+
+    if not yes:
+        orders.need_terminal(f"unpoison plan --undo {output.word(recovery)}")
+    with connected() as store:
+        if not yes:
+            with showing("planning") as progress:
+                planned = operator.plan_undo(store, recovery, progress)
+            output.show(undo_lines(planned), stderr=True)
+            orders.confirm(f"Restore {output.count(len(planned.restored), 'action')}?")
+        report = msgspec.convert(orders.send(store, Undo, "history", recovery=recovery, why=why), Report)
+    if as_json:
+        return output.document(report)
+    output.show([*undo_lines(report), [], *report_lines(report, "The undo of")])

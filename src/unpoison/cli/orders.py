@@ -1,0 +1,38 @@
+"""Asking the operator, and sending a command to the replayer."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+from unpoison.cli.render.progress import showing
+from unpoison.core.errors import Refused
+
+if TYPE_CHECKING:
+    from unpoison.core.commands import Command
+    from unpoison.history.store import Store
+
+
+def need_terminal(plan_command: str) -> None:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Refused(f"there is no terminal to ask at; nothing was changed. Look at `{plan_command}`, then add --yes.")
+
+
+def confirm(question: str) -> None:
+    print(f"\n{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.buffer.readline().strip().lower() not in (b"y", b"yes"):
+        raise Refused("the plan was declined; nothing was changed.")
+
+
+def send(store: "Store", kind: "type[Command]", listing: str, **fields: Any) -> dict[str, Any]:
+    """`listing` is the command that shows whether this one took effect."""
+    from unpoison.core.commands import build
+    from unpoison.recovery import operator
+
+    command = build(kind, **operator.envelope(store) | fields)
+    try:
+        with showing("waiting for the replayer") as progress:
+            return operator.order(store, command, progress)
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(
+            f"The command {command.id} may still take effect; `unpoison {listing}` shows whether it did."
+        )
+        raise

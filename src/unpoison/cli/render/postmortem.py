@@ -1,0 +1,105 @@
+"""A recovery's account in Markdown. Agents' text appears only inside code spans."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from unpoison.cli.render.output import count, cut, safe, shown
+from unpoison.core import graphs
+from unpoison.core.effects import EffectRecord
+from unpoison.core.findings import Finding
+from unpoison.core.fold import ABSENT
+from unpoison.core.plans import Report
+from unpoison.recovery.past import PastRecovery
+
+_ROWS = 40
+_DRAWN_STEPS = 60
+_WIDTH = 200
+
+
+def code(text: str) -> str:
+    text = safe(cut(text, _WIDTH)) or " "
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _value(value: Any) -> str:
+    return "absent" if value is ABSENT else code(shown(value))
+
+
+def _table(title: str, head: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    if listed := list(rows):
+        yield from ("", f"## {title}", "")
+        for row in (head, ["---"] * len(head), *listed[:_ROWS]):
+            yield "| " + " | ".join(str(cell).replace("|", "\\|") for cell in row) + " |"
+        if len(listed) > _ROWS:
+            yield from ("", f"And {count(len(listed) - _ROWS, 'more row')}.")
+
+
+def account(
+    past: PastRecovery, report: Report | None, findings: Sequence[Finding], effects: Sequence[EffectRecord], redone: int
+) -> Iterator[str]:
+    yield from (f"# Recovery {code(past.id)}", "")
+    yield f"- Ordered at {past.time}" + _signature(past.by, past.why)
+    yield f"- Named {', '.join(map(code, past.named[:10]))}" + (
+        f" and {len(past.named) - 10:,} more" * (len(past.named) > 10)
+    )
+    yield f"- Removed {count(past.removed, 'action')} at reach `{past.reach}`, {past.extended:,} of them later, by the sweep"
+    for partition, key in past.ignore:
+        yield f"- Ignored the reads of {code(key)} in {code(partition)}"
+    if report:
+        yield f"- Changed {count(len(report.changes), 'key')} by {report.strategy} in {report.seconds:.2f} s"
+        yield f"- Paused the view for {report.pause_seconds:.3f} s"
+        yield from (f"- Warned: {code(warning)}" for warning in report.warnings)
+    if redone:
+        yield f"- Had {count(redone, 'step')} redone"
+    if past.failed:
+        yield f"- **Left poison**: {code(past.failed)}"
+    yield (
+        f"- **Undone** at {past.undone.time}{_signature(past.undone.by, past.undone.why)}"
+        if past.undone
+        else "- Still stands"
+    )
+    yield from _table(
+        "Findings",
+        ["Action", "Agent", "Check", "Score", "Reason"],
+        (
+            [code(one.action), code(one.agent), code(one.check), f"{one.score:.2f}", code(one.reason)]
+            for one in findings
+        ),
+    )
+    yield from _table(
+        "Effects, as they stand now",
+        ["Key", "Effect", "Input", "Status", "Compensation"],
+        ([code(one.key), code(one.name), _value(one.input), one.status, _compensation(one)] for one in effects),
+    )
+    if report:
+        yield from _spread(report)
+        rows = ([code(one.partition), code(one.key), _value(one.before), _value(one.after)] for one in report.changes)
+        yield from _table("Changes", ["Partition", "Key", "Before", "After"], rows)
+
+
+def _signature(by: str, why: str) -> str:
+    return (f" by {code(by)}" if by else "") + (f", because {code(why)}" if why else "")
+
+
+def _compensation(record: EffectRecord) -> str:
+    return (
+        "**irreversible**"
+        if not record.reversible
+        else "done"
+        if record.status == "compensated"
+        else record.compensation or "none"
+    )
+
+
+def _spread(report: Report) -> Iterator[str]:
+    groups = Counter((step.agent, step.partition) for step in report.steps).most_common()
+    yield from _table(
+        "Spread",
+        ["Agent", "Partition", "Removed"],
+        ([code(agent), code(name), steps] for (agent, name), steps in groups),
+    )
+    if 1 < len(report.steps) <= _DRAWN_STEPS:
+        yield from ("", "```mermaid", *graphs.mermaid(report.steps).splitlines(), "```")

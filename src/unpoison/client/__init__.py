@@ -1,0 +1,1 @@
+"""What any process does with a swarm: publish actions, read state, and send commands."""

@@ -1,0 +1,186 @@
+"""Sending actions, and learning their verdicts."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from unpoison.core.action import MAX_ACTION_BYTES, MAX_NAME_BYTES, Action
+from unpoison.core.decoder import Invalid, decode
+from unpoison.core.errors import Refused
+from unpoison.core.layout import Place
+from unpoison.core.redaction import redacted, redacted_record
+from unpoison.core.verdicts import APPLIED, Verdict
+from unpoison.history import blobs
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.store import Store
+from unpoison.storage.log import Outgoing
+
+_BATCH_RECORDS = 2000
+_BATCH_BYTES = 4 << 20
+BACKLOG_RECORDS = 20_000
+"""A bulk publisher waits for verdicts when this many are outstanding."""
+
+_encode = msgspec.json.encode
+
+
+def record_of(store: Store, action: Action) -> Outgoing:
+    """The record for an action. Raises `Refused`, with nothing published, if a journal would find it invalid."""
+    try:
+        data = _encode(action)
+        if store.redact:
+            data = redacted_record(store.redact, data)
+        decode(data, store.layout)
+    except (Invalid, TypeError, UnicodeEncodeError) as error:
+        raise Refused(f"the action {action.id!r:.80} is invalid: {error}; nothing was published.") from None
+    if len(data) > blobs.INLINE_BYTES:
+        data = blobs.shrink(store.objects, action.id, action.partition, action.agent, data)
+    return store.layout.shard_of(action.partition), action.partition, data
+
+
+def send(store: Store, record: Outgoing) -> Place:
+    return record[0], store.log.append("actions", [record])[0]
+
+
+def own_verdict(store: Store, place: Place, record: Outgoing | None = None) -> Verdict:
+    shard, offset = place
+    if (verdict := store.judge(place, record[2]) if store.judge and record else None) is None:
+        store.wait_for(shard, offset + 1)
+        verdict = ViewLineage(store).verdicts(shard, offset, offset + 1).get(offset, APPLIED)
+    return verdict
+
+
+def verdict_of(store: Store, place: Place, record: Outgoing | None = None) -> Verdict:
+    """For a duplicate, the verdict of the first copy."""
+    verdict = own_verdict(store, place, record)
+    return verdict.first or verdict
+
+
+def publish(store: Store, action: Action) -> Verdict:
+    record = record_of(store, action)
+    return verdict_of(store, send(store, record), record)
+
+
+class Problem(Struct, frozen=True):
+    """`line` counts from 1: the line of a file, or the place among the actions published."""
+
+    line: int
+    id: str | None
+    reason: str
+
+
+class Published(Struct):
+    applied: int = 0
+    duplicate: int = 0
+    refused: list[Problem] = []
+    misfits: list[Problem] = []
+    """Ops of applied actions that did not fit, and so changed nothing."""
+
+
+class Publisher:
+    """Publishes JSON objects in batches. An invalid one is published too: its links still count."""
+
+    def __init__(self, store: Store) -> None:
+        self.result = Published()
+        self._store = store
+        self._positions = list(store.log.ends("actions"))
+        self._batch: list[Outgoing] = []
+        self._labels: list[tuple[int, str | None]] = []
+        self._bytes = 0
+        self._written: dict[str, set[str]] = {}
+        self._sent: deque[dict[int, dict[int, tuple[int, str | None]]]] = deque()
+        self._outstanding = 0
+
+    def refuse(self, line: int, reason: str, identity: str | None = None) -> None:
+        """Count something that cannot even be sent."""
+        self.result.refused.append(Problem(line, identity, f"invalid: {reason}"))
+
+    def add(self, line: int, fields: Mapping[str, Any]) -> None:
+        """A read without `at` means: after the actions added before this one."""
+        identity, partition = _text(fields.get("id")), _text(fields.get("partition")) or ""
+        if self._store.redact:
+            try:
+                fields = redacted(self._store.redact, fields)
+            except Refused as error:
+                return self.result.refused.append(Problem(line, identity, str(error)))
+        if isinstance(reads := fields.get("reads"), list):
+            fields = {**fields, "reads": [self._stamped(read, partition) for read in reads]}
+        data = _encode(fields)
+        if len(data) > MAX_ACTION_BYTES:
+            return self.refuse(line, f"it has {len(data):,} bytes, and the limit is {MAX_ACTION_BYTES:,}", identity)
+        if len(data) > blobs.INLINE_BYTES:
+            if not identity or not partition:
+                return self.refuse(line, f"its id or partition is missing, or longer than {MAX_NAME_BYTES:,} bytes")
+            data = blobs.shrink(self._store.objects, identity, partition, _text(fields.get("agent")) or "", data)
+        self._batch.append((self._store.layout.shard_of(partition), partition, data))
+        self._labels.append((line, identity))
+        self._bytes += len(data)
+        if isinstance(ops := fields.get("ops"), list):
+            keys = (op.get("key") for op in ops if isinstance(op, dict))
+            self._written.setdefault(partition, set()).update(key for key in keys if isinstance(key, str))
+        if len(self._batch) >= _BATCH_RECORDS or self._bytes >= _BATCH_BYTES:
+            self._flush()
+
+    def _stamped(self, read: Any, own: str) -> Any:
+        if not isinstance(read, dict) or read.get("at") is not None:
+            return read
+        partition, key, prefix = _text(read.get("partition")) or own, _text(read.get("key")), _text(read.get("prefix"))
+        written = self._written.get(partition, ())
+        # Offsets are known only once they are sent, but only a write to what is read makes the offset matter.
+        if key in written or (prefix is not None and any(name.startswith(prefix) for name in written)):
+            self._flush()
+        shard = self._store.layout.shard_of(partition)
+        return {**read, "at": self._store.layout.token(shard, self._positions[shard])}
+
+    def _flush(self) -> None:
+        sent: dict[int, dict[int, tuple[int, str | None]]] = {}
+        for (shard, _, _), offset, label in zip(
+            self._batch, self._store.log.append("actions", self._batch), self._labels, strict=True
+        ):
+            sent.setdefault(shard, {})[offset] = label
+            self._positions[shard] = offset + 1
+        self._sent.append(sent)
+        self._outstanding += len(self._batch)
+        self._batch, self._labels, self._bytes, self._written = [], [], 0, {}
+        if self._outstanding >= BACKLOG_RECORDS:
+            self._collect(BACKLOG_RECORDS // 2)
+
+    def _collect(self, leave: int) -> None:
+        waiting: dict[int, dict[int, tuple[int, str | None]]] = {}
+        while self._outstanding > leave:
+            for shard, labels in self._sent.popleft().items():
+                waiting.setdefault(shard, {}).update(labels)
+                self._outstanding -= len(labels)
+        for shard, labels in waiting.items():
+            first, end = min(labels), max(labels) + 1
+            self._store.wait_for(shard, end)
+            verdicts = ViewLineage(self._store).verdicts(shard, first, end)
+            for offset, label in labels.items():
+                self._count(verdicts.get(offset, APPLIED), *label)
+
+    def _count(self, verdict: Verdict, line: int, identity: str | None) -> None:
+        result = self.result
+        if verdict.status == "applied":
+            result.applied += 1
+            result.misfits += [Problem(line, identity, misfit) for misfit in verdict.misfits]
+        elif verdict.first and verdict.first.status == "refused":
+            result.refused.append(Problem(line, identity, f"{verdict.first.explain()} (the verdict of its first copy)"))
+        elif verdict.status == "duplicate":
+            result.duplicate += 1
+        else:
+            result.refused.append(Problem(line, identity, verdict.explain()))
+
+    def finish(self) -> Published:
+        """Wait for every verdict."""
+        if self._batch:
+            self._flush()
+        self._collect(0)
+        self.result.refused.sort(key=lambda problem: problem.line)
+        self.result.misfits.sort(key=lambda problem: problem.line)
+        return self.result
+
+
+def _text(value: Any) -> str | None:
+    return value if isinstance(value, str) and len(value.encode()) <= MAX_NAME_BYTES else None

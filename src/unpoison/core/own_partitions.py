@@ -1,0 +1,31 @@
+"""Partitions in which Unpoison keeps its own records. They are ordinary state, but `state` and plans leave them out."""
+
+from unpoison.core.layout import murmur2
+
+OWN = "$unpoison/"
+APPROVALS = OWN + "approvals"
+UNATTRIBUTED = (OWN + "langgraph", "unattributed")
+"""The count of writes to a graph's Store that no step answers for."""
+DRILL = OWN + "drill"
+STAND_INS = OWN + "stand-ins/"
+"""Actions with no ops, by which an export keeps dependence that its other lines cannot state."""
+READ_STAND_INS = STAND_INS + "reads"
+EFFECTS = OWN + "effects/"
+EFFECT_PARTITIONS = tuple(f"{EFFECTS}{number}" for number in range(64))
+"""The effect ledger. It takes only appends, and no recovery holds them out."""
+
+
+def is_own(partition: str) -> bool:
+    return partition.startswith(OWN)
+
+
+def in_ledger(partition: str) -> bool:
+    return partition.startswith(EFFECTS)
+
+
+def is_stand_in(partition: str) -> bool:
+    return partition.startswith(STAND_INS)
+
+
+def ledger_partition(key: str) -> str:
+    return EFFECT_PARTITIONS[murmur2(key.encode()) % len(EFFECT_PARTITIONS)]

@@ -1,0 +1,74 @@
+"""The whole history as people look at it: each record as written, with its verdict."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from unpoison.core.decoder import decode_accepted, salvage, too_deep
+from unpoison.core.layout import Cut
+from unpoison.core.verdicts import APPLIED, Verdict
+from unpoison.history import blobs
+from unpoison.history.round_store import Rounds
+from unpoison.history.segments import Records
+from unpoison.history.store import Store
+
+_SHOWN_BYTES = 2000
+
+
+class Written(Struct):
+    shard: int
+    offset: int
+    fields: dict[str, Any]
+    """The action's JSON object. For a record that is none, whatever could be read, and its start as `record`."""
+    verdict: Verdict
+
+    def mentions(self, text: str) -> bool:
+        """Whether any of its values, or a name inside one, holds the text, whatever the case."""
+        wanted, values = text.casefold(), list(self.fields.values())
+        while values:
+            if isinstance(value := values.pop(), dict):
+                values += [*value, *value.values()]
+            elif isinstance(value, list):
+                values += value
+            elif wanted in (value if isinstance(value, str) else msgspec.json.encode(value).decode()).casefold():
+                return True
+        return False
+
+
+def browse(
+    store: Store, cut: Cut, partition: str | None = None, progress: Callable[[int, int], None] | None = None
+) -> Iterator[Written]:
+    """Shard by shard, in log order. The view must have passed `cut`."""
+    shards = range(store.layout.shards) if partition is None else [store.layout.shard_of(partition)]
+    start = Rounds(store).refresh().horizon
+    done, total = 0, sum(cut[shard] - start[shard] for shard in shards)
+    for shard in shards:
+        for segment in Records(store).read(shard, start[shard], cut[shard]):
+            for offset, record in segment.records:
+                verdict = segment.verdicts.get(offset, APPLIED)
+                if verdict.status != "barrier":
+                    fields = _fields(store, record, verdict)
+                    if partition is None or fields.get("partition") == partition:
+                        yield Written(shard, offset, fields, verdict)
+            done += segment.end - segment.start
+            if progress:
+                progress(done, total)
+
+
+def _fields(store: Store, record: bytes, verdict: Verdict) -> dict[str, Any]:
+    fields = None
+    if not too_deep(record):
+        with suppress(ValueError):
+            fields = msgspec.json.decode(record, type=dict[str, Any])
+    if fields is None and verdict.status == "applied":
+        # What cannot be decoded lies in an unknown field, which the journal skipped.
+        fields = msgspec.json.decode(msgspec.json.encode(decode_accepted(record)))
+    if fields is not None:
+        if verdict.status == "applied" and fields.get("$blob"):
+            return _fields(store, blobs.fetch(store.objects, fields["$blob"]), verdict)
+        return fields
+    links = salvage(record, store.layout)
+    return {**(msgspec.to_builtins(links) if links else {}), "record": record[:_SHOWN_BYTES].decode(errors="replace")}

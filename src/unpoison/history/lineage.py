@@ -1,0 +1,204 @@
+"""Reads lineage from the view. Every answer is as of a cut, however far the journals have gone since."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar, cast
+
+import msgspec
+
+from unpoison.core import spans
+from unpoison.core.action import Read
+from unpoison.core.decoder import decode_accepted
+from unpoison.core.errors import HistoryGap
+from unpoison.core.layout import Cut, Place, Slot
+from unpoison.core.reach import LinkKind
+from unpoison.core.rounds import Carrier
+from unpoison.core.spans import Span
+from unpoison.core.verdicts import Entry, Verdict
+from unpoison.history import blobs, index
+from unpoison.history.index import DIGITS, PAGE_RECORDS
+from unpoison.history.store import Store
+from unpoison.storage.view import Range
+
+T = TypeVar("T")
+
+_LINES_AT_ONCE = 2000
+_PAGES_AT_ONCE = 128
+_NEAR = 64
+"""Spans this close are asked for as one: a few reads too many cost less than a range on every shard."""
+_decode_verdict = msgspec.json.Decoder(Verdict).decode
+
+Ask = tuple[int, str, int, int]
+"""A shard, the stem of some lines, and the numbers after the stem: from the first, and below the second."""
+
+
+def _number(tail: str, field: int = 0) -> int:
+    return int(tail[field * DIGITS : (field + 1) * DIGITS], 16)
+
+
+class ViewLineage:
+    def __init__(self, store: Store) -> None:
+        self._store, self._view, self._layout = store, store.view, store.layout
+        self._shards = range(store.layout.shards)
+
+    def _ranges(self, ranges: Sequence[tuple[int, Range]], cut: Cut) -> list[list[str]]:
+        by_shard: dict[int, list[Range]] = defaultdict(list)
+        for shard, wanted in ranges:
+            by_shard[shard].append(wanted)
+        answers = {shard: iter(found) for shard, found in self._view.ranges(by_shard, cut).items()} if ranges else {}
+        return [next(answers[shard]) for shard, _ in ranges]
+
+    def _tails(self, asks: Sequence[Ask], cut: Cut, count: int | None = None) -> list[list[str]]:
+        """What follows the stem in each line. With `count`, only the first so many, or the last if it is negative."""
+        step = count or _LINES_AT_ONCE
+        ranges = [
+            (shard, (f"{stem}{first:012x}", f"{stem}{end:012x}" if end <= spans.OPEN else stem + "g", step))
+            for shard, stem, first, end in asks
+        ]
+        tails = []
+        for (_, stem, _, _), (shard, (_, end, _)), lines in zip(asks, ranges, self._ranges(ranges, cut), strict=True):
+            more = lines
+            while count is None and len(more) == step:
+                (more,) = self._ranges([(shard, (lines[-1] + "\0", end, step))], cut)
+                lines += more
+            tails.append([line[len(stem) :] for line in lines] if lines else lines)
+        return tails
+
+    def find(self, ids: Sequence[str], cut: Cut) -> dict[str, list[tuple[str, Place]]]:
+        """The partition and place of each action with one of these ids."""
+        names = ["i" + identity for identity in ids]
+        found: dict[str, list[tuple[str, Place]]] = {identity: [] for identity in ids}
+        for shard, fields in self._view.fields(dict.fromkeys(self._shards, names), cut).items():
+            for identity, field in zip(ids, fields, strict=True):
+                if field:
+                    found[identity] += [(name, (shard, at)) for name, at in index.copies(field) if at < cut[shard]]
+        return found
+
+    def thread_ends(self, thread: str, cut: Cut) -> list[str]:
+        """The id of a thread's last action on each shard that has one."""
+        fields = self._view.fields(dict.fromkeys(self._shards, ("h" + thread,)), cut)
+        return [field.decode() for (field,) in fields.values() if field]
+
+    def verdicts(self, shard: int, start: int, end: int) -> dict[int, Verdict]:
+        """The verdicts between two positions that are anything but plainly applied."""
+        (tails,) = self._tails([(shard, "x", start, end)], self._store.at(shard, end))
+        return {_number(tail): _decode_verdict(tail[DIGITS:]) for tail in tails}
+
+    def verdicts_at(self, shard: int, offsets: Sequence[int], position: int) -> dict[int, Verdict]:
+        answers = self._tails([(shard, "x", at, at + 1) for at in offsets], self._store.at(shard, position))
+        return {_number(tail): _decode_verdict(tail[DIGITS:]) for tails in answers for tail in tails}
+
+    def carriers(self, shard: int, position: int) -> list[Carrier]:
+        (lines,) = self._ranges([(shard, ("t", "u", 1 << 31))], self._store.at(shard, position))
+        found = (msgspec.json.decode(line[1:], type=Carrier) for line in lines)
+        return [carrier for carrier in found if carrier.offset < position]
+
+    def _rows(self, pages: Sequence[Place], cut: Cut) -> Iterator[tuple[int, index.Row]]:
+        for first in range(0, len(pages), _PAGES_AT_ONCE):
+            names: dict[int, list[str]] = defaultdict(list)
+            for shard, page in pages[first : first + _PAGES_AT_ONCE]:
+                names[shard].append(f"p{page}")
+            for shard, found in self._view.fields(names, cut).items():
+                for data in found:
+                    for row in index.rows(data or b""):
+                        yield shard, row
+
+    def _entry(self, shard: int, row: index.Row) -> Entry:
+        offset, accepted, record = row
+        return Entry(shard, offset, blobs.expand(self._store.objects, decode_accepted(record)), accepted)
+
+    def stream(self, places: Iterable[Place], cut: Cut, *, missing_ok: bool = False) -> Iterator[Entry]:
+        """The entries at these places, in log order, shard by shard."""
+        wanted = set(places)
+        pages = sorted({(shard, offset // PAGE_RECORDS) for shard, offset in wanted})
+        for shard, row in self._rows(pages, cut):
+            if (shard, row[0]) in wanted:
+                wanted.remove((shard, row[0]))
+                yield self._entry(shard, row)
+        if wanted and not missing_ok:
+            shard, offset = min(wanted)
+            raise HistoryGap(
+                f"the view has no lineage for offset {offset} of shard {shard}; nothing was changed. "
+                "Empty Redis, and the journals rebuild it."
+            )
+
+    def entries(self, places: Iterable[Place], cut: Cut) -> list[Entry]:
+        return list(self.stream(places, cut))
+
+    def refused(self, start: Cut, cut: Cut) -> Iterator[Entry]:
+        """The refused actions between two cuts, as far as their ids could be read."""
+        for shard, position in enumerate(cut):
+            verdicts = self.verdicts(shard, start[shard], position)
+            places = [(shard, at) for at, verdict in verdicts.items() if verdict.status == "refused"]
+            yield from self.stream(places, cut, missing_ok=True)
+
+    def between(self, start: Cut, cut: Cut) -> list[Entry]:
+        pages = [
+            (shard, page)
+            for shard in self._shards
+            if start[shard] < cut[shard]
+            for page in range(start[shard] // PAGE_RECORDS, (cut[shard] - 1) // PAGE_RECORDS + 1)
+        ]
+        return [self._entry(shard, row) for shard, row in self._rows(pages, cut) if start[shard] <= row[0] < cut[shard]]
+
+    def children(self, ids: Collection[str], cut: Cut) -> Iterator[tuple[Place, LinkKind, str]]:
+        stems = [(identity, "c" + index.name(identity)) for identity in ids]
+        for batch in _batches(stems):
+            asked = [(identity, shard, stem) for identity, stem in batch for shard in self._shards]
+            answers = self._tails([(shard, stem, 0, cut[shard]) for _, shard, stem in asked], cut)
+            for (identity, shard, _), tails in zip(asked, answers, strict=True):
+                for tail in tails:
+                    yield (shard, _number(tail)), cast(LinkKind, tail[DIGITS:]), identity
+
+    def readers(self, seen: Mapping[Slot, Sequence[Span]], cut: Cut) -> Iterator[tuple[Place, str, Read]]:
+        wanted: list[tuple[str, str | None, str, Span]] = []
+        by_partition: dict[str, list[Span]] = defaultdict(list)
+        for slot, positions in seen.items():
+            by_partition[slot[0]] += positions
+            wanted += [(*slot, "r" + index.slot(slot), span) for span in spans.union(positions, _NEAR)]
+        for partition, positions in by_partition.items():
+            stem = "q" + index.name(partition)
+            wanted += [(partition, None, stem, span) for span in spans.union(positions, _NEAR)]
+        for batch in _batches(wanted):
+            asks = [(shard, stem, first, last + 1) for _, _, stem, (first, last) in batch for shard in self._shards]
+            for number, tails in enumerate(self._tails(asks, cut)):
+                shard, (partition, key, _, _) = asks[number][0], batch[number // len(self._shards)]
+                for tail in tails:
+                    if (offset := _number(tail, 1)) < cut[shard]:
+                        token = self._layout.token(self._layout.shard_of(partition), _number(tail))
+                        prefix = tail[2 * DIGITS :] if key is None else None
+                        yield (shard, offset), partition, Read(token, key, prefix)
+
+    def writes(
+        self, letter: str, asked: Sequence[tuple[Slot, int, int]], cut: Cut, count: int | None = None
+    ) -> list[list[int]]:
+        """The offsets between two positions that reset (`s`) or otherwise write (`w`) each key."""
+        asks = [(self._layout.shard_of(slot[0]), letter + index.slot(slot), first, end) for slot, first, end in asked]
+        return [[int(tail, 16) for tail in tails] for tails in self._tails(asks, cut, count)]
+
+    def resets(self, after: Sequence[tuple[Slot, int]], cut: Cut) -> list[Iterator[int]]:
+        asked = [(slot, offset + 1, cut[self._layout.shard_of(slot[0])]) for slot, offset in after]
+
+        def onward(slot: Slot, found: list[int], end: int) -> Iterator[int]:
+            while found:
+                yield from found
+                (found,) = self.writes("s", [(slot, found[-1] + 1, end)], cut, 64)
+
+        return [
+            onward(slot, found, end)
+            for (slot, _, end), found in zip(asked, self.writes("s", asked, cut, 1), strict=True)
+        ]
+
+    def later(self, after: Mapping[str, int], cut: Cut) -> Iterator[tuple[Place, str]]:
+        shards = [self._layout.shard_of(partition) for partition in after]
+        asks = [
+            (shard, "p" + index.name(name), after[name] + 1, cut[shard])
+            for shard, name in zip(shards, after, strict=True)
+        ]
+        for shard, partition, tails in zip(shards, after, self._tails(asks, cut), strict=True):
+            for tail in tails:
+                yield (shard, _number(tail)), partition
+
+
+def _batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    return (items[first : first + _LINES_AT_ONCE] for first in range(0, len(items), _LINES_AT_ONCE))

@@ -1,0 +1,142 @@
+"""Looking back: where a value or an action came from, and what a partition held at the time."""
+
+from collections import deque
+from collections.abc import Container, Iterator
+
+from msgspec import Struct
+
+from unpoison.core import fold, spans
+from unpoison.core.action import Read
+from unpoison.core.errors import Refused
+from unpoison.core.fold import ABSENT, State
+from unpoison.core.layout import Cut, Place, Slot, position_of
+from unpoison.core.reach import links
+from unpoison.core.recovery_index import Ledger
+from unpoison.core.verdicts import Entry
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.snapshots import base_contents
+from unpoison.history.store import Store
+
+
+class Source(Struct, frozen=True):
+    """An action, and how `target` came to depend on it. At the chain's start `target` is None."""
+
+    id: str
+    partition: str
+    agent: str
+    name: str | None
+    target: str | None
+    link: str
+    """`asked`, `wrote`, `read`, `parent`, `follows` or `part_of`."""
+    through: Slot | None
+    depth: int
+    refused: bool
+    held_by: list[str]
+
+
+class Chain(Struct):
+    sources: list[Source] = []
+    """Nearest first. Each action is listed once, by its shortest way."""
+    complete: bool = True
+
+
+class Provenance:
+    def __init__(self, store: Store, ledger: Ledger, cut: Cut) -> None:
+        self._store, self._ledger, self._cut = store, ledger, cut
+        self._lineage = ViewLineage(store)
+
+    def _live(self, shard: int, offset: int, position: int) -> bool:
+        return offset >= self._ledger.horizon[shard] and bool(
+            spans.find(self._ledger.live_spans(shard, offset), position)
+        )
+
+    def contributors(self, slot: Slot, position: int, held: Container[int] | None = None) -> list[Place]:
+        """The actions that a read of the key at a position depends on, latest first.
+
+        With `held`, as if those offsets, and no others, had been held out at the time.
+        """
+        shard = self._store.layout.shard_of(slot[0])
+        end = before = min(position, self._cut[shard])
+
+        def live(at: int) -> bool:
+            return self._live(shard, at, end) if held is None else at >= self._ledger.horizon[shard] and at not in held
+
+        reset: list[int] = []
+        while not reset and (resets := self._lineage.writes("s", [(slot, 0, before)], self._cut, -64)[0]):
+            reset, before = [at for at in resets if live(at)][:1], resets[-1]
+        (writes,) = self._lineage.writes("w", [(slot, max(reset, default=0), end)], self._cut)
+        return [(shard, at) for at in sorted({*reset, *writes}, reverse=True) if live(at)]
+
+    def _writers(self, partition: str, position: int) -> Iterator[Entry]:
+        shard = self._store.layout.shard_of(partition)
+        cut = self._store.at(shard, min(position, self._cut[shard]))
+        return self._lineage.stream(
+            (place for place, _ in self._lineage.later({partition: self._ledger.horizon[shard] - 1}, cut)), cut
+        )
+
+    def keys(self, partition: str, read: Read) -> list[str]:
+        if read.key is not None:
+            return [read.key]
+        written = {op.key for entry in self._writers(partition, position_of(read.at)) for op in entry.action.ops}
+        return sorted(key for key in written if key.startswith(read.prefix or ""))
+
+    def _sources(self, entry: Entry) -> Iterator[tuple[Place, str, Slot | None]]:
+        action = entry.action
+        for read in action.reads:
+            partition = read.partition or action.partition
+            for key in self.keys(partition, read):
+                for place in self.contributors((partition, key), position_of(read.at)):
+                    yield place, "read", (partition, key)
+        for kind, target in links(action):
+            for _, place in self._lineage.find([target], self._cut)[target]:
+                yield place, kind, None
+
+    def chain(self, starts: list[Place], slot: Slot | None, limit: int) -> Chain:
+        """From some actions, or from the contributors of `slot`, back to actions that have no source."""
+        chain, seen = Chain(), set(starts)
+        queue: deque[tuple[Place, str | None, str, Slot | None, int]] = deque(
+            (place, None, "wrote" if slot else "asked", slot, 0) for place in starts
+        )
+        while queue and len(chain.sources) < limit:
+            place, target, link, through, depth = queue.popleft()
+            (entry,) = self._lineage.entries([place], self._cut)
+            action, holders = entry.action, self._ledger.holders(place)
+            chain.sources.append(
+                Source(
+                    action.id,
+                    action.partition,
+                    action.agent,
+                    action.name,
+                    target,
+                    link,
+                    through,
+                    depth,
+                    not entry.accepted,
+                    holders,
+                )
+            )
+            for source, kind, key in self._sources(entry) if len(queue) <= limit else ():
+                if source not in seen:
+                    seen.add(source)
+                    queue.append((source, action.id, kind, key, depth + 1))
+        chain.complete = not queue
+        return chain
+
+    def state_at(self, partition: str, entry: Entry) -> dict[str, object]:
+        """A partition as the view showed it just after an action or, on another shard, as that action read it."""
+        action, shard = entry.action, self._store.layout.shard_of(partition)
+        read = [position_of(read.at) for read in action.reads if (read.partition or action.partition) == partition]
+        if shard != entry.shard and not read:
+            raise Refused(
+                f"the action {action.id!r} did not read {partition!r} and is on another shard, so neither is before the "
+                f"other. Name an action of {partition!r}, or one that read it."
+            )
+        position = entry.offset + 1 if shard == entry.shard else max(read)
+        if position < self._ledger.horizon[shard]:
+            raise Refused(f"the history of {partition!r} at the action {action.id!r} is pruned.")
+        base = base_contents(self._store.objects, shard, self._ledger.base(shard, position))
+        state: State = {slot: fold.from_json(data) for slot, data in base if slot[0] == partition}
+        for writer in self._writers(partition, position):
+            for op in writer.action.ops if self._live(shard, writer.offset, position) else ():
+                fold.apply(state, (partition, op.key), op)
+        return {key: value for (_, key), value in sorted(state.items()) if value is not ABSENT}

@@ -1,0 +1,79 @@
+"""The `replay` strategy: restore the newest clean snapshot, and consume its offsets again."""
+
+from collections.abc import Callable, Collection, Container, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from unpoison.core import fold
+from unpoison.core.action import Action, Op
+from unpoison.core.decoder import decode_accepted
+from unpoison.core.fold import State
+from unpoison.core.layout import Slot
+from unpoison.core.plans import Replayed
+from unpoison.core.recovery_index import Ledger
+from unpoison.core.rounds import Held
+from unpoison.history import blobs
+from unpoison.history.archive import Segment
+from unpoison.history.segments import Records, Warn
+from unpoison.history.snapshots import clean_bases
+from unpoison.history.store import Store
+
+
+class _Writer(Struct, gc=False):
+    """All that a fold needs of an accepted action."""
+
+    partition: str
+    ops: list[Op] | None = None
+    blob: str | None = msgspec.field(default=None, name="$blob")
+
+
+_decode = msgspec.json.Decoder(_Writer).decode
+
+
+def live_ops(
+    store: Store, segment: Segment, held: Container[int], partitions: Container[str] | None = None
+) -> Iterator[tuple[int, Slot, Op]]:
+    """The ops of a segment's applied records that no recovery holds out, each with its offset."""
+    skipped = segment.skipped()
+    for offset, record in segment.records:
+        if offset in skipped or offset in held:
+            continue
+        try:
+            writer: _Writer | Action = _decode(record)
+        except msgspec.ValidationError:
+            # A field is there twice, and the journal took the last.
+            writer = decode_accepted(record)
+        partition = writer.partition
+        if partitions is None or partition in partitions:
+            ops = (
+                (writer.ops or ())
+                if writer.blob is None
+                else decode_accepted(blobs.fetch(store.objects, writer.blob)).ops
+            )
+            for op in ops:
+                yield offset, (partition, op.key), op
+
+
+def replay(
+    store: Store,
+    ledger: Ledger,
+    shard: int,
+    slots: Collection[Slot],
+    held: Held,
+    end: int,
+    warn: Warn,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> tuple[State, Replayed]:
+    """The values of some keys at position `end`, without `held`."""
+    bases = clean_bases(store.objects, ledger, shard, slots, held, end, warn)
+    state, starts = bases.values, bases.positions
+    start, partitions, apply = min(starts.values()), {partition for partition, _ in slots}, fold.apply
+    for segment in Records(store, warn).read(shard, start, end):
+        for offset, slot, op in live_ops(store, segment, held, partitions):
+            if offset >= starts.get(slot, end):
+                apply(state, slot, op)
+        progress(segment.end - start, end - start)
+    if not start:
+        return state, Replayed(shard, None, None, start, end)
+    return state, Replayed(shard, bases.used[-1].snapshot.name, bases.used[-1].trigger, start, end)

@@ -1,0 +1,80 @@
+"""Keeps a large set out of the pause: the replayer stores it in parts, and journals read those between batches."""
+
+from collections.abc import Iterable, Sequence
+
+from unpoison.core.dependence import Closure
+from unpoison.core.layout import Slot
+from unpoison.core.rounds import Member, Part, Window
+from unpoison.history.round_store import Rounds
+from unpoison.history.store import Store
+
+PART_ITEMS = 1000
+_NOTE = "parts"
+_LOOK_SECONDS = 0.1
+_PATIENCE_SECONDS = 20
+
+
+class Parts:
+    """The replayer's side."""
+
+    def __init__(self, store: Store, rounds: Rounds, stage: str) -> None:
+        self._store, self._rounds, self._stage = store, rounds, stage
+        self._stored_members = 0
+        self._members: list[Member] = []
+        self._windows: dict[Slot, Window] = {}
+
+    def collect(self, members: Sequence[Member], closure: Closure | None) -> Part:
+        """All of a draft that is in no part yet."""
+        self._members = list(members[self._stored_members :])
+        self._windows.update(
+            ((window.partition, window.key), window) for window in (closure.take_windows() if closure else ())
+        )
+        return Part(members=self._members, windows=list(self._windows.values()))
+
+    def store_if_large(self) -> bool:
+        members, windows = self._members, list(self._windows.values())
+        if len(members) + len(windows) <= PART_ITEMS:
+            return False
+        for first in range(0, max(len(members), len(windows)), PART_ITEMS):
+            some = slice(first, first + PART_ITEMS)
+            self._rounds.put_part(self._stage, Part(members=members[some], windows=windows[some]))
+        self._stored_members += len(members)
+        self._members, self._windows = [], {}
+        self._wait_for_journals()
+        return True
+
+    def _wait_for_journals(self) -> None:
+        """Only a courtesy: a journal that has not read the parts does so at its barrier."""
+        view, clock = self._store.view, self._store.clock
+        note = f"{self._stage}/{self._rounds.ledger.preloaded(self._stage)}".encode()
+        view.post(_NOTE, note)
+        deadline = clock.ticks() + _PATIENCE_SECONDS
+        for shard in range(self._store.layout.shards):
+            while view.posted(f"{_NOTE}:{shard}") != note and view.posted(_NOTE) == note and clock.ticks() < deadline:
+                if not (self._store.drive and self._store.drive()):
+                    clock.sleep(0.01)
+        view.post(_NOTE, None)
+
+
+class Preloading:
+    """The journal's side."""
+
+    def __init__(self, store: Store, rounds: Rounds) -> None:
+        self._store, self._rounds = store, rounds
+        self._note: bytes | None = None
+        self._looked = store.clock.ticks()
+
+    def step(self, shards: Iterable[int]) -> bool:
+        """Read one part. Returns whether there was one."""
+        view, now = self._store.view, self._store.clock.ticks()
+        if self._note is None and now - self._looked >= _LOOK_SECONDS:
+            self._note, self._looked = view.posted(_NOTE), now
+        if self._note is None:
+            return False
+        stage, _, parts = self._note.decode().partition("/")
+        if self._rounds.preload(stage, int(parts)):
+            return True
+        for shard in shards:
+            view.post(f"{_NOTE}:{shard}", self._note)
+        self._note = None
+        return False

@@ -1,0 +1,89 @@
+"""Claims and outcomes in the object store. Each is written once, so the first writer decides."""
+
+from msgspec import Struct
+
+from unpoison.core.errors import HistoryGap, Refused
+from unpoison.core.recovery_index import Ledger
+from unpoison.core.rounds import Claim, Outcome, Part
+from unpoison.history import sealed
+from unpoison.history.store import Store
+
+BARRIER_SECONDS = 5.0
+"""How long a claimed round may stay undecided before anyone who waits for it aborts it."""
+
+
+class _GivenUp(Struct, kw_only=True):
+    v: int = 1
+    reason: str
+
+
+def _given_up_name(command: str) -> str:
+    return f"given-up/{sealed.digest(command.encode())}"
+
+
+class Rounds:
+    """One service's knowledge of the rounds. Not to be shared between threads."""
+
+    def __init__(self, store: Store) -> None:
+        self._objects, self._clock = store.objects, store.clock
+        self.ledger = Ledger(store.layout)
+        self._claim: Claim | None = None
+
+    def refresh(self, until: int | None = None) -> Ledger:
+        """Read the outcomes that are new, or only as far as a round."""
+        ledger = self.ledger
+        while until is None or ledger.decided < until:
+            outcome = sealed.load(self._objects, f"outcomes/{ledger.decided + 1:010d}", Outcome)
+            if outcome is None:
+                break
+            self._add(outcome)
+        return ledger
+
+    def _add(self, outcome: Outcome) -> None:
+        while outcome.staged and self.preload(outcome.staged.name, outcome.parts):
+            pass
+        self.ledger.add(outcome)
+
+    def put_part(self, stage: str, part: Part) -> None:
+        sealed.decide(self._objects, f"parts/{stage}/{self.ledger.preloaded(stage):06d}", part)
+        self.ledger.preload(stage, part)
+
+    def preload(self, stage: str, parts: int) -> bool:
+        """Read the next of a stage's parts. Returns whether there was one left."""
+        if (number := self.ledger.preloaded(stage)) >= parts:
+            return False
+        if (part := sealed.load(self._objects, name := f"parts/{stage}/{number:06d}", Part)) is None:
+            raise HistoryGap(f"the object {name}, a part of a recovery's set, is missing. Restore it from a backup.")
+        self.ledger.preload(stage, part)
+        return True
+
+    def claimed(self, round: int) -> Claim | None:
+        claim = self._claim
+        if claim is None or claim.round != round:
+            claim = self._claim = (
+                sealed.load(self._objects, f"claims/{round:010d}", Claim) if 0 < round < 10**10 else None
+            )
+        return claim
+
+    def claim(self) -> Claim | None:
+        """Claim the round after the last one known to be decided, unless another replayer has."""
+        mine = Claim(round=self.ledger.decided + 1, secret=self._clock.secret())
+        return mine if sealed.decide(self._objects, f"claims/{mine.round:010d}", mine) == mine else None
+
+    def decide(self, outcome: Outcome) -> Outcome:
+        """Try to write a round's outcome, and return the one that won."""
+        winner = sealed.decide(self._objects, f"outcomes/{outcome.round:010d}", outcome)
+        if winner.round == self.ledger.decided + 1:
+            self._add(winner)
+        return winner
+
+    def abort(self, round: int) -> Outcome:
+        return self.decide(Outcome(round=round, kind="aborted", time=self._clock.now()))
+
+    def give_up(self, command: str, reason: str) -> None:
+        """No round that is claimed after this commits the command, whichever replayer runs it."""
+        sealed.decide(self._objects, _given_up_name(command), _GivenUp(reason=reason))
+
+    def refuse_if_given_up(self, command: str) -> None:
+        if found := sealed.load(self._objects, _given_up_name(command), _GivenUp):
+            raise Refused(found.reason)

@@ -1,0 +1,73 @@
+"""Makes a shard's next snapshot from its last one and the records since."""
+
+import logging
+from collections.abc import Iterator
+
+from msgspec import Raw
+
+from unpoison.core import fold
+from unpoison.core.errors import HistoryGap, Unavailable
+from unpoison.core.recovery_index import Ledger
+from unpoison.core.rounds import first_differences
+from unpoison.history import layers, sealed
+from unpoison.history.layers import Layer, Row
+from unpoison.history.replay import live_ops, replay
+from unpoison.history.round_store import Rounds
+from unpoison.history.segments import Records
+from unpoison.history.snapshots import Manifest, Snapshot
+from unpoison.history.store import Store
+
+MERGE_LAYERS = 16
+"""This many layers of one level become one of the next, so a row is rewritten once per factor of 16."""
+
+logger = logging.getLogger(__name__)
+
+
+def take_snapshot(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snapshot, trigger: str) -> Manifest:
+    try:
+        changes = _changes(store, ledger, last, snapshot)
+    except HistoryGap as gap:
+        shard = snapshot.shard
+        if Rounds(store).refresh().horizon[shard] > ledger.base(shard, snapshot.position).position:
+            raise Unavailable(f"shard {shard} was pruned while {snapshot.name} was being taken.") from gap
+        raise
+    # Chunks first: a crash then leaves unused chunks, never a manifest that points at nothing.
+    layer = layers.write(store.objects, snapshot.name, _rows(changes), level=0)
+    stack = _merge(store, snapshot, [*(last.layers if last else ()), *([layer] if layer.chunks else ())])
+    manifest = Manifest(snapshot=snapshot, layers=stack, time=store.clock.now(), trigger=trigger)
+    return sealed.decide(store.objects, snapshot.name, manifest)
+
+
+def _changes(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snapshot) -> fold.Writes:
+    shard, end = snapshot.shard, snapshot.position
+    start, held = last.snapshot.position if last else 0, ledger.held(snapshot.round)[shard]
+    differences = first_differences(ledger.held(last.snapshot.round)[shard], held) if last else {}
+    repaired = {slot for slot, offset in differences.items() if offset < start}
+    delta = fold.Delta({})
+    for segment in Records(store).read(shard, start, end):
+        ops = [live for live in live_ops(store, segment, held) if live[1] not in repaired]
+        if last and (slots := [slot for slot in fold.needs_value(ops) if slot not in delta.state]):
+            delta.load(layers.lookup(store.objects, last.layers, slots, shallow=True))
+        for _, slot, op in ops:
+            fold.apply(delta.state, slot, op)
+    if repaired:
+        delta.state.update(replay(store, ledger, shard, repaired, held, end, logger.warning)[0])
+    return delta.writes()
+
+
+def _rows(writes: fold.Writes) -> Iterator[Row]:
+    for slot in sorted([*writes.values, *writes.tails]):
+        if slot in writes.tails:
+            yield Row(slot, "more", Raw(writes.tails[slot]))
+        elif (data := writes.values[slot]) is None:
+            yield Row(slot, "gone", layers.NULL)
+        else:
+            yield Row(slot, "value", Raw(data))
+
+
+def _merge(store: Store, snapshot: Snapshot, stack: list[Layer]) -> list[Layer]:
+    while len(stack) >= MERGE_LAYERS and stack[-MERGE_LAYERS].level == stack[-1].level:
+        below, merging = stack[:-MERGE_LAYERS], stack[-MERGE_LAYERS:]
+        rows = (row for row in layers.merged(store.objects, merging) if below or row.kind != "gone")
+        stack = [*below, layers.write(store.objects, snapshot.name, rows, merging[0].level + 1)]
+    return stack

@@ -1,0 +1,133 @@
+"""Snapshots: write-once manifests over layers, and the choice of a clean one."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import Struct
+
+from unpoison.core.errors import Corrupt, HistoryGap
+from unpoison.core.fold import ABSENT, State, from_json
+from unpoison.core.layout import Cut, Slot
+from unpoison.core.recovery_index import Ledger
+from unpoison.core.rounds import Held, Horizon, first_differences
+from unpoison.history import layers, sealed
+from unpoison.history.layers import Layer
+from unpoison.history.segments import Warn
+from unpoison.history.store import Store
+from unpoison.storage.objects import Objects
+
+_NAME = re.compile(r"(\d{15})-(\d{10})")
+
+
+class Snapshot(Struct, frozen=True, order=True):
+    """One shard's state below `position`, without what was held out after `round`."""
+
+    shard: int
+    position: int
+    round: int
+
+    @property
+    def name(self) -> str:
+        return f"snapshots/{self.shard}/{self.position:015d}-{self.round:010d}"
+
+
+class Manifest(Struct, kw_only=True):
+    v: int = 1
+    snapshot: Snapshot
+    layers: list[Layer]
+    """Oldest first."""
+    time: float
+    trigger: str
+
+
+def listed(objects: Objects, shard: int) -> list[Snapshot]:
+    """Oldest first."""
+    matches = map(_NAME.fullmatch, objects.names(f"snapshots/{shard}"))
+    return [Snapshot(shard, int(match[1]), int(match[2])) for match in matches if match]
+
+
+def manifest(objects: Objects, snapshot: Snapshot) -> Manifest:
+    found = sealed.load(objects, snapshot.name, Manifest)
+    if found is None or found.snapshot != snapshot:
+        raise Corrupt(f"the object {snapshot.name} is missing, or is that of another snapshot.")
+    return found
+
+
+def contents(objects: Objects, found: Manifest) -> Iterator[tuple[Slot, bytes]]:
+    return ((row.slot, bytes(row.data)) for row in layers.merged(objects, found.layers) if row.kind != "gone")
+
+
+def base_contents(objects: Objects, shard: int, horizon: Horizon) -> Iterator[tuple[Slot, bytes]]:
+    """The state at a horizon."""
+    if horizon.position:
+        yield from contents(objects, manifest(objects, Snapshot(shard, horizon.position, horizon.round)))
+
+
+def request(store: Store, cut: Cut) -> None:
+    """Ask the snapshotters for snapshots that reach `cut`."""
+    store.view.post("snapshot", msgspec.json.encode(cut))
+
+
+def requested(store: Store) -> Cut:
+    note = store.view.posted("snapshot")
+    return msgspec.json.decode(note, type=tuple[int, ...]) if note else (0,) * store.layout.shards
+
+
+@dataclass
+class Bases:
+    """Where a fold of some keys starts: their values, and the position at which each had that value."""
+
+    values: State = field(default_factory=dict)
+    positions: dict[Slot, int] = field(default_factory=dict)
+    used: list[Manifest] = field(default_factory=list)
+
+
+def clean_bases(
+    objects: Objects,
+    ledger: Ledger,
+    shard: int,
+    slots: Collection[Slot],
+    held: Held,
+    end: int,
+    warn: Warn,
+    taken: Sequence[Snapshot] = (),
+) -> Bases:
+    """For each key, the newest sound snapshot up to `end` that held out the same actions on it as `held` does.
+
+    A caller that has just listed the snapshots gives them as `taken`.
+    """
+    bases = Bases()
+    pending = set(slots)
+    differences: dict[int, dict[Slot, int]] = {}
+    horizon = ledger.base(shard, end)
+    for snapshot in reversed(taken or listed(objects, shard)) if pending else ():
+        if not horizon.position <= snapshot.position <= end or snapshot.round > ledger.decided:
+            continue
+        if snapshot.round not in differences:
+            differences[snapshot.round] = first_differences(ledger.held(snapshot.round)[shard], held)
+        # Below the horizon, what its snapshot holds out is held out for good, even for a view that folds old rounds again.
+        differs = {} if snapshot == Snapshot(shard, horizon.position, horizon.round) else differences[snapshot.round]
+        if not (clean := [slot for slot in pending if snapshot.position <= differs.get(slot, end)]):
+            continue
+        try:
+            found = manifest(objects, snapshot)
+            values = layers.lookup(objects, found.layers, clean)
+        except Corrupt as error:
+            warn(f"{snapshot.name} cannot be restored: {error} An older base is used.")
+            continue
+        bases.used.append(found)
+        for slot, data in values.items():
+            bases.values[slot], bases.positions[slot] = from_json(data), snapshot.position
+        pending.difference_update(clean)
+        if not pending:
+            break
+    if pending and horizon.position:
+        raise HistoryGap(
+            f"shard {shard}: offsets 0 to {horizon.position - 1} are pruned, and their snapshot cannot be restored; nothing "
+            f"was changed. Restore {Snapshot(shard, horizon.position, horizon.round).name} and its chunks from a backup."
+        )
+    for slot in pending:
+        bases.values[slot], bases.positions[slot] = ABSENT, 0
+    return bases

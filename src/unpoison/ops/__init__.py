@@ -1,0 +1,1 @@
+"""Running a swarm: its status and metrics, the drill, and export."""

@@ -1,0 +1,169 @@
+"""The checks of `unpoison status`. Each says what is so, and what to do if that is wrong."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Literal
+
+from msgspec import Struct
+
+from unpoison.core.errors import Corrupt
+from unpoison.history import snapshots
+from unpoison.history.archive import Archive
+from unpoison.history.expiry import expiry_warnings
+from unpoison.history.round_store import BARRIER_SECONDS, Rounds
+from unpoison.history.segments import Records
+from unpoison.history.store import Store
+from unpoison.ops import readings
+from unpoison.ops.readings import ServiceName
+from unpoison.records.effects import queue
+from unpoison.records.findings import read_cases
+from unpoison.recovery.past import moment
+from unpoison.storage.credentials import Denied
+
+_WATCH_SECONDS = 3 * readings.BEAT_SECONDS
+_OVERDUE_INTERVALS = 10
+_WITHOUT: dict[ServiceName, tuple[Literal["warning", "failed"], str]] = {
+    "journal": ("failed", "the view stands still"),
+    "replayer": ("failed", "no command runs"),
+    "snapshotter": ("warning", "nothing is archived"),
+    "detector": ("warning", "no action is checked"),
+}
+
+
+class Check(Struct, frozen=True):
+    state: Literal["ok", "skipped", "warning", "failed"]
+    """Only `failed` stands in the way of a recovery."""
+    detail: str
+    advice: str = ""
+
+
+def _soon(store: Store, condition: Callable[[], bool]) -> bool:
+    deadline = store.clock.ticks() + _WATCH_SECONDS
+    while not condition():
+        if store.clock.ticks() > deadline:
+            return False
+        store.clock.sleep(0.1)
+    return True
+
+
+def _ago(store: Store, time: float) -> str:
+    return f"{timedelta(seconds=int(min(max(store.clock.now() - time, 0), 1e10)))} ago"
+
+
+def _shards(numbers: list[int]) -> str:
+    more = f" and {len(numbers) - 8} more" if len(numbers) > 8 else ""
+    return f"shard{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers[:8]))}{more}"
+
+
+def service(store: Store, name: ServiceName) -> Check:
+    before = readings.last_beat(store, name)
+    if _soon(store, lambda: readings.last_beat(store, name) not in (before, None)):
+        return Check("ok", "running")
+    state, harm = _WITHOUT[name]
+    return Check(state, f"no heartbeat, so {harm}", f"Start `unpoison serve {name}`. If it runs, read its log.")
+
+
+def view(store: Store) -> Check:
+    ends, before = store.log.ends("actions"), readings.positions(store)
+    if _soon(store, lambda: not any(readings.behind(readings.positions(store), ends) + readings.rebuilding(store))):
+        return Check("ok", f"up to date, at {sum(ends):,} records")
+    now = readings.positions(store)
+    lags = readings.behind(now, ends)
+    lag = f"lag {sum(lags):,}"
+    if shards := [shard for shard, so in enumerate(readings.rebuilding(store)) if so]:
+        return Check("failed", f"being rebuilt on {_shards(shards)}; {lag}", "Keep a journal running, and wait.")
+    if shards := [shard for shard, count in enumerate(lags) if count and now[shard] == before[shard]]:
+        return Check("failed", f"stands still on {_shards(shards)}; {lag}", "Start a journal, or read its log.")
+    return Check("warning", f"catching up; {lag}", "A recovery waits for it. If the lag grows, start more journals.")
+
+
+def saved(store: Store, every_seconds: float) -> Check:
+    ends = store.log.ends("actions")
+    newest: dict[int, snapshots.Manifest] = {}
+
+    def overdue() -> list[int]:
+        for shard, end in enumerate(ends):
+            if end and (taken := snapshots.listed(store.objects, shard)):
+                newest[shard] = snapshots.manifest(store.objects, taken[-1])
+        limit = store.clock.now() - _OVERDUE_INTERVALS * every_seconds
+        return [shard for shard, one in newest.items() if one.snapshot.position < ends[shard] and one.time < limit]
+
+    try:
+        # A shard that was idle has an old snapshot, until a moment after its next record.
+        late = [] if _soon(store, lambda: not overdue()) else overdue()
+    except Corrupt as error:
+        return Check("warning", str(error), "A replay starts from an older one. Restore the object from a backup.")
+    covered = tuple(newest[shard].snapshot.position if shard in newest else 0 for shard in range(len(ends)))
+    uncovered = f"{sum(readings.behind(covered, ends)):,} of {sum(ends):,} records not covered"
+    if late:
+        return Check("warning", f"overdue on {_shards(late)}; {uncovered}", "Start a snapshotter, or read its log.")
+    last = f"last taken {_ago(store, max(one.time for one in newest.values()))}" if newest else "none yet"
+    return Check("ok", f"{last}; {uncovered}")
+
+
+def archive(store: Store) -> Check:
+    for shard, start in enumerate(store.log.starts("actions")):
+        segments = Archive(store.objects, shard)
+        if start > max(segments.starts(), default=0) and (end := segments.end()) < start:
+            raise Records(store).gap(shard, end)
+    try:
+        warnings = expiry_warnings(store)
+    except Denied:
+        return Check("ok", "keeps ahead of what the log has dropped; these credentials may not read Kafka's retention")
+    if warnings:
+        return Check(
+            "warning", f"Kafka may soon drop unarchived records, on {len(warnings)} of the shards", warnings[0]
+        )
+    return Check("ok", "keeps well ahead of what the log drops")
+
+
+def history(store: Store) -> Check:
+    if (recorded := store.recorded_layout()) and (recorded.log, recorded.shards) != (
+        store.layout.log,
+        store.layout.shards,
+    ):
+        raise recorded.changed(store.layout.log, store.layout.shards)
+    rounds = Rounds(store)
+    ledger = rounds.refresh()
+    reach = "a recovery reaches back to the first action"
+    if ledger.prunes:
+        kept = sum(readings.behind(ledger.horizon, store.log.ends("actions")))
+        reach = (
+            f"a recovery reaches the last {kept:,} records; older ones were pruned by {moment(ledger.prunes[-1].time)}"
+        )
+    if rounds.claimed(number := ledger.decided + 1) and not _soon(store, lambda: rounds.refresh().decided >= number):
+        advice = f"Whoever waits for it aborts it after {BARRIER_SECONDS:g} s. If it stays, read the replayer's log."
+        return Check("warning", f"round {number} is open; {reach}", advice)
+    return Check("ok", f"{reach}; no round is open")
+
+
+def findings(store: Store) -> Check:
+    states = [case.state for case in read_cases(store)]
+    if {"open", "quarantined"}.isdisjoint(states):
+        return Check("ok", "none open")
+    detail = f"{states.count('open'):,} open, {states.count('quarantined'):,} quarantined"
+    return Check("warning", detail, "`unpoison findings` lists them. Recover from each, or dismiss it.")
+
+
+def effects(store: Store) -> Check:
+    unknown, attention = readings.Effects(store).count()
+    due = f"; {len(queued):,} queued to be reversed" if (queued := queue(store)) else ""
+    if not attention:
+        return Check("ok", f"none needs attention{due}")
+    detail = f"{unknown:,} unknown, {attention - unknown:,} with an undo that keeps failing{due}"
+    return Check("warning", detail, "`unpoison effects` gives the command that settles each.")
+
+
+def approvals(store: Store) -> Check:
+    if not any((held := readings.held(store)).values()):
+        return Check("ok", "nothing waits")
+    detail = f"{held['approval']:,} waiting for approval, {held['quarantine']:,} held by a quarantine"
+    return Check("warning", detail, "`unpoison approvals` lists them.")
+
+
+def drill(store: Store) -> Check:
+    if (last := readings.last_drill(store)) is None:
+        return Check("skipped", "none yet; `unpoison drill` runs one")
+    if last.ok:
+        return Check("ok", f"passed {_ago(store, last.time)}, in {last.seconds:.1f} s")
+    return Check("warning", f"failed {_ago(store, last.time)}", "Run `unpoison drill` to see which step fails.")

@@ -1,0 +1,1 @@
+"""The records that agents and services share: effects, approvals, quarantines and findings."""

@@ -1,0 +1,116 @@
+"""Reading and writing the effect ledger, and the notices that go with it."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from unpoison.client import producer
+from unpoison.client.reader import read_key, read_prefix
+from unpoison.core import effects
+from unpoison.core.effects import EffectRecord, Event, EventName, Notice, Run
+from unpoison.core.own_partitions import EFFECT_PARTITIONS, in_ledger, ledger_partition
+from unpoison.core.verdicts import Entry
+from unpoison.history.store import Store
+
+QUEUE = "compensations"
+"""The note that lists the removed effects that may still need undoing, latest first."""
+BEGUN, ENDED = "notices-begun", "notices-ended"
+"""The replayer posts one mark under the first before any notices, and under the second after them. It starts with
+the round. If the two differ, the notices are incomplete: they are being posted, or the board was lost on the way."""
+
+_ERROR_CHARACTERS = 1000
+
+
+def runs_of(store: Store, key: str) -> list[Run]:
+    return effects.runs(key, read_key(store, (ledger_partition(key), key))[1])
+
+
+def run_of(store: Store, key: str, intent: str) -> Run | None:
+    """None if the intent lost its race."""
+    return next((run for run in runs_of(store, key) if run.intent.id == intent), None)
+
+
+def append(store: Store, run: Run, name: EventName, *, value: Any = None, error: str = "", seconds: float = 0) -> str:
+    """Add an event to a run, and return its id once the view shows it."""
+    now, identity = store.clock.now(), store.clock.secret()[:20]
+    error = error[:_ERROR_CHARACTERS].encode(errors="replace").decode()
+    event = Event(
+        v=1,
+        event=name,
+        id=identity,
+        intent=run.intent.id,
+        time=now,
+        until=seconds and now + seconds,
+        value=value,
+        error=error,
+    )
+    producer.publish(store, effects.event_action(run.key, run.intent.name, run.intent.agent, event))
+    return identity
+
+
+def notice_name(intent: str) -> str:
+    return f"removed:{intent}"
+
+
+def notice_of(store: Store, intent: str) -> Notice | None:
+    note = store.view.posted(notice_name(intent))
+    return msgspec.json.decode(note, type=Notice) if note else None
+
+
+def noticed(store: Store) -> bool:
+    """Whether the board has the notices of every round in the view, so that an effect without one is not removed."""
+    rounds = [head.round for head in store.view.heads() if head and head.position >= head.ready_at]
+    if len(rounds) < store.layout.shards:
+        return False
+    if not (shown := max(rounds)):
+        return True
+    mark = store.view.posted(ENDED)
+    return mark is not None and mark == store.view.posted(BEGUN) and int(mark.split()[0]) >= shown
+
+
+def queue(store: Store) -> list[Notice]:
+    return msgspec.json.decode(store.view.posted(QUEUE) or b"[]", type=list[Notice])
+
+
+def record_of(store: Store, run: Run) -> EffectRecord:
+    return run.record(store.clock.now(), notice_of(store, run.intent.id))
+
+
+def ledger(store: Store) -> list[EffectRecord]:
+    """Every run, oldest first by its caller's clock."""
+    store.catch_up()
+    stored = (item for partition in EFFECT_PARTITIONS for item in read_prefix(store, partition, "")[1].items())
+    runs = sorted((run for key, data in stored for run in effects.runs(key, data)), key=lambda run: run.intent.time)
+    return [record_of(store, run) for run in runs]
+
+
+def among(store: Store, entries: Iterable[Entry]) -> list[EffectRecord]:
+    """The effects of some actions that did or may have happened, the irreversible ones first."""
+    records = {record.id or record.key: record for record in _records(store, entries)}
+    return sorted(
+        (record for record in records.values() if record.status != "failed"), key=lambda record: record.reversible
+    )
+
+
+def _records(store: Store, entries: Iterable[Entry]) -> Iterator[EffectRecord]:
+    for entry in entries:
+        action, effect = entry.action, entry.action.effect
+        if effect is None or not entry.accepted:
+            continue
+        if not in_ledger(action.partition):
+            # Another producer's own record. Nothing here could undo it.
+            yield EffectRecord(
+                key=effect.key,
+                name=effect.name,
+                status="unknown" if effect.status == "intended" else effect.status,
+                input=action.input,
+                output=action.output,
+                idempotency_key="",
+                reversible=False,
+                id="",
+                step=action.part_of or action.id,
+                agent=action.agent,
+            )
+        elif run := run_of(store, effect.key, action.id):
+            yield record_of(store, run)

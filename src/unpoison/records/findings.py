@@ -1,0 +1,123 @@
+"""The findings topic, what became of each finding, and how far the embedded services have got."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from unpoison.core.errors import Unavailable
+from unpoison.core.findings import Finding
+from unpoison.core.layout import Cut
+from unpoison.core.policy import State, state_of
+from unpoison.history.round_store import Rounds
+from unpoison.history.segments import fetch
+from unpoison.history.store import Store
+from unpoison.records.decisions import Decision, Decisions
+
+_CHECKED = "detector/checked/v1"
+_JUDGED = "policy/judged/v1"
+_JUDGING_SECONDS = 2
+_POLL_SECONDS = 0.01
+_decode = msgspec.json.Decoder(Finding).decode
+
+logger = logging.getLogger(__name__)
+
+
+class Case(msgspec.Struct, frozen=True):
+    """A finding, and what became of it."""
+
+    finding: Finding
+    state: State
+    held_by: list[str]
+    """The recoveries that hold its action out."""
+    decision: Decision | None
+
+    def fields(self) -> dict[str, Any]:
+        last = self.decision
+        decided = {"by": last.by, "why": last.why, "time": last.time} if last else None
+        return msgspec.structs.asdict(self.finding) | {"state": self.state, "held_by": self.held_by, "decided": decided}
+
+
+def decisions(store: Store) -> Decisions:
+    """Their subjects are findings' ids, and their words `open`, `quarantine`, `recover` and `dismiss`."""
+    return Decisions(store.objects, "findings")
+
+
+def read_cases(store: Store) -> list[Case]:
+    """Every finding with its state, oldest first."""
+    found = read_findings(store)
+    if store.drive is not None:
+        # The replayer may have started with this very process.
+        end, deadline = store.log.ends("findings")[0], store.clock.ticks() + _JUDGING_SECONDS
+        while int(store.view.posted(_JUDGED) or 0) < end and store.clock.ticks() < deadline:
+            store.clock.sleep(_POLL_SECONDS)
+    decided, ledger = decisions(store).refresh(), Rounds(store).refresh()
+    cases = []
+    for finding in found:
+        decision = decided.get(finding.id)
+        state = state_of(finding, decision.word if decision else None, ledger)
+        cases.append(Case(finding, state, ledger.holders((finding.shard, finding.offset)), decision))
+    return cases
+
+
+def post_judged(store: Store, position: int) -> None:
+    """Embedded, say that policy has looked at every finding below `position`."""
+    if store.drive is not None and int(store.view.posted(_JUDGED) or 0) != position:
+        store.view.post(_JUDGED, str(position).encode())
+
+
+def publish_findings(store: Store, findings: Sequence[Finding]) -> None:
+    store.log.append("findings", [(0, finding.id, msgspec.json.encode(finding)) for finding in findings])
+
+
+def post_checked(store: Store, cut: Cut) -> None:
+    """Say that every finding below `cut` is published."""
+    store.view.post(_CHECKED, msgspec.json.encode(cut))
+
+
+def read_findings(store: Store) -> list[Finding]:
+    """Each finding once, oldest first. Embedded, this first waits until all that is in the log has been checked."""
+    if store.drive is not None:
+        _wait_until_checked(store, store.log.ends("actions"))
+    findings: dict[str, Finding] = {}
+    skipped = []
+    for batch in fetch(store, "findings", 0, store.log.starts("findings")[0], store.log.ends("findings")[0]):
+        for offset, record in batch.records:
+            if finding := parse_finding(store, record):
+                findings.setdefault(finding.id, finding)
+            else:
+                skipped.append(offset)
+    if skipped:
+        logger.warning(
+            "skipped %d record(s) of the findings topic that are not version 1 findings, the first at offset %d.",
+            len(skipped),
+            skipped[0],
+        )
+    return list(findings.values())
+
+
+def parse_finding(store: Store, record: bytes) -> Finding | None:
+    try:
+        finding = _decode(record)
+    except (ValueError, RecursionError):
+        return None
+    return finding if finding.v == 1 and 0 <= finding.shard < store.layout.shards and finding.offset >= 0 else None
+
+
+def _wait_until_checked(store: Store, cut: Cut) -> None:
+    clock = store.clock
+    last, moved = None, clock.ticks()
+    while True:
+        note = store.view.posted(_CHECKED)
+        checked = msgspec.json.decode(note, type=Cut) if note else (0,) * len(cut)
+        if not (behind := sum(max(end - position, 0) for position, end in zip(checked, cut, strict=True))):
+            return
+        if behind != last:
+            last, moved = behind, clock.ticks()
+        elif clock.ticks() - moved > store.timeout_seconds:
+            raise Unavailable(
+                f"the detector has stood still for {store.timeout_seconds:g} s, with {behind:,} records unchecked. "
+                "It runs in one of the processes that share this folder: check that none is suspended."
+            )
+        clock.sleep(_POLL_SECONDS)

@@ -1,0 +1,129 @@
+"""What helps an operator choose a reach: the sets at the others, the keys that spread most, and the prices."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from statistics import fmean
+
+from unpoison.core import prices
+from unpoison.core.commands import Target
+from unpoison.core.dependence import Closure
+from unpoison.core.layout import Cut, Place, Slot
+from unpoison.core.plans import Explanation, Spread
+from unpoison.core.prices import Input, WhatIf
+from unpoison.core.progress import Progress
+from unpoison.core.reach import REACHES, Reach
+from unpoison.core.recovery_index import Ledger
+from unpoison.core.verdicts import Entry
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.store import Store
+from unpoison.recovery import past
+
+_SPREADING_KEYS = 3
+_MEASURED_RECOVERIES = 20
+_MOST_COST = 1e200
+"""Agents record costs, and no sum of them may overflow."""
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The settings behind the prices, in whatever unit the actions' `cost` has."""
+
+    failure: float
+    step: float
+    second: float
+
+
+@dataclass
+class Explainer:
+    store: Store
+    ledger: Ledger
+    cut: Cut
+    named: Collection[Place]
+    target: Target
+    progress: Progress
+
+    def _closure(self, reach: Reach, *ignore: Slot) -> Closure:
+        closure = Closure(
+            ViewLineage(self.store),
+            self.ledger,
+            self.store.layout,
+            self.cut,
+            reach,
+            ignore=[*self.target.ignore, *ignore],
+        )
+        closure.add(self.named)
+        return closure
+
+    def explain(self, chosen: Closure | None, costs: Costs, asked: WhatIf) -> Explanation:
+        """`chosen` is the set at the target's own reach. Without it there are only counts and prices."""
+        sets: dict[Reach, dict[Place, Entry]] = {}
+        for number, reach in enumerate(REACHES):
+            self.progress("counting each reach", number, len(REACHES))
+            sets[reach] = _accepted(chosen if chosen and chosen.reach == reach else self._closure(reach))
+        kept = [entry.action.id for place, entry in sets["context"].items() if place not in sets[self.target.reach]]
+        return Explanation(
+            counts={reach: len(members) for reach, members in sets.items()},
+            exposed=kept,
+            spread=self._spread(chosen) if chosen else [],
+            pricing=self._pricing(sets, costs, asked),
+        )
+
+    def _spread(self, closure: Closure) -> list[Spread]:
+        """The tree of first causes says which keys to try. Leaving each out gives the true count."""
+        below: Counter[Place] = Counter()
+        through: Counter[Slot] = Counter()
+        for place, cause in reversed(closure.causes.items()):
+            below[place] += 1
+            if cause.source:
+                below[cause.source] += below[place]
+            if cause.slot:
+                through[cause.slot] += below[place]
+        total, spread = len(_accepted(closure)), []
+        for number, (slot, _) in enumerate(through.most_common(_SPREADING_KEYS)):
+            self.progress("weighing keys", number, _SPREADING_KEYS)
+            if spared := total - len(_accepted(self._closure(closure.reach, slot))):
+                spread.append(Spread(*slot, spared))
+        return sorted(spread, key=lambda key: -key.steps)
+
+    def _pricing(self, sets: dict[Reach, dict[Place, Entry]], costs: Costs, asked: WhatIf) -> prices.Pricing:
+        objects, ledger = self.store.objects, self.ledger
+        failed = past.failures(objects, ledger)
+        # One that was undone and never widened was a false alarm, which says nothing of its reach.
+        judged = [found for found in past.ordered(ledger) if found.undo is None or found.id in failed]
+        risks = prices.risks([(found.first.reach, found.id in failed) for found in judged])
+        timed = [past for past in past.history(objects, ledger, _MEASURED_RECOVERIES) if past.seconds and past.removed]
+        seconds = sum(past.seconds or 0 for past in timed) / sum(past.removed for past in timed) if timed else None
+        failure = Input(costs.failure, "UNPOISON_FAILURE_COST")
+        listed = [
+            prices.priced(
+                reach,
+                [Input(len(members), "counted"), _step_cost(members.values(), seconds, costs), risks[reach], failure],
+                asked,
+            )
+            for reach, members in sets.items()
+        ]
+        return prices.choose(listed, in_conversation=self._in_conversation(sets["context"]))
+
+    def _in_conversation(self, context: dict[Place, Entry]) -> bool:
+        """Whether a later step has the poison itself in its context, or it is stored among a chat's messages."""
+        poison = [context[place].action for place in self.named if place in context]
+        followed = {entry.action.follows for entry in context.values()}
+        return any(action.id in followed or "messages" in action.touched() for action in poison)
+
+
+def _accepted(closure: Closure) -> dict[Place, Entry]:
+    return {place: entry for place, entry in closure.members.items() if entry.is_step}
+
+
+def _step_cost(entries: Collection[Entry], seconds: float | None, costs: Costs) -> Input:
+    recorded = [min(max(cost, -_MOST_COST), _MOST_COST) for entry in entries if (cost := entry.action.cost) is not None]
+    if recorded:
+        each, source = max(fmean(recorded), 0), f"mean recorded cost of {len(recorded)} of {len(entries)} steps"
+    else:
+        each, source = costs.step, "UNPOISON_STEP_COST, as no step has a recorded cost"
+    if seconds is None:
+        return Input(each, source)
+    return Input(
+        each + seconds * costs.second, f"{source}, plus {seconds:.2g} s a step, as measured, at UNPOISON_SECOND_COST"
+    )

@@ -1,0 +1,124 @@
+"""Past recoveries as people ask about them: who, when, why, what changed, and whether each worked."""
+
+from datetime import UTC, datetime
+
+from msgspec import Raw, Struct
+
+from unpoison.client.admin import result_name
+from unpoison.core.layout import Slot
+from unpoison.core.reach import REACHES, Reach
+from unpoison.core.recovery_index import Ledger, Recovery
+from unpoison.core.sagas import is_saga
+from unpoison.history import sealed
+from unpoison.storage.objects import Objects
+
+
+class Signed(Struct, frozen=True):
+    by: str
+    time: str
+    why: str
+
+
+class PastRecovery(Struct, kw_only=True):
+    id: str
+    by: str
+    time: str
+    why: str
+    reach: Reach
+    named: list[str]
+    ignore: list[Slot]
+    removed: int
+    extended: int
+    """How many of `removed` the sweep added later."""
+    changed: int | None
+    """How many keys it changed. None until its report is stored."""
+    seconds: float | None
+    undone: Signed | None
+    failed: str | None
+    """Why it counts as having left poison, if it does."""
+
+
+class Failure(Struct, kw_only=True):
+    """An operator's word that a recovery left poison."""
+
+    v: int = 1
+    by: str
+    why: str
+
+
+class _Figures(Struct):
+    changes: list[Raw] = []
+    seconds: float | None = None
+
+
+class _Result(Struct):
+    v: int
+    fields: _Figures
+
+
+def failure_name(recovery: str) -> str:
+    return f"failures/{sealed.digest(recovery.encode())}"
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+def _listed(ledger: Ledger) -> list[Recovery]:
+    return [recovery for recovery in ledger.recoveries.values() if recovery.first.kind == "recover"]
+
+
+def ordered(ledger: Ledger) -> list[Recovery]:
+    """The recoveries that someone ordered, oldest first. A saga's is none: it says nothing of how far poison spreads."""
+    return [recovery for recovery in _listed(ledger) if not is_saga(recovery.id)]
+
+
+def failures(objects: Objects, ledger: Ledger) -> dict[str, str]:
+    """The recoveries that had to be widened, or that an operator says failed, each with the reason."""
+    marked, recoveries = set(objects.names("failures")), ordered(ledger)
+    found: dict[str, str] = {}
+    named: dict[tuple[int, int], list[Recovery]] = {}
+    for later in recoveries:
+        for member in later.first.members:
+            for earlier in named.get((member.shard, member.offset), ()):
+                if _is_wider(later, earlier):
+                    found.setdefault(earlier.id, f"widened by {later.id}")
+        for place in later.first.named:
+            named.setdefault(place, []).append(later)
+    for recovery in recoveries:
+        name = failure_name(recovery.id)
+        if name.rpartition("/")[2] in marked and (failure := sealed.load(objects, name, Failure)):
+            found[recovery.id] = f"{failure.by or 'an operator'} says so: {failure.why}".removesuffix(": ")
+    return found
+
+
+def _is_wider(later: Recovery, earlier: Recovery) -> bool:
+    new, old = later.first, earlier.first
+    wider = REACHES.index(new.reach) - REACHES.index(old.reach)
+    return wider > 0 or (wider == 0 and set(new.ignore) < set(old.ignore))
+
+
+def history(objects: Objects, ledger: Ledger, last: int | None = None) -> list[PastRecovery]:
+    """Every recovery, those of sagas included, or only the `last` so many that someone ordered."""
+    failed, past = failures(objects, ledger), []
+    for recovery in ordered(ledger)[-last:] if last else _listed(ledger):
+        first, undo, named = recovery.first, recovery.undo, set(recovery.first.named)
+        result = sealed.load(objects, result_name(first.command), _Result)
+        past.append(
+            PastRecovery(
+                id=recovery.id,
+                by=first.by,
+                time=moment(first.time),
+                why=first.why,
+                reach=first.reach,
+                named=[member.id for member in first.members if (member.shard, member.offset) in named],
+                ignore=list(first.ignore),
+                removed=sum(member.is_step for member in recovery.members()),
+                extended=sum(member.is_step for outcome in recovery.extensions for member in outcome.members),
+                changed=len(result.fields.changes) if result else None,
+                seconds=result.fields.seconds if result else None,
+                undone=Signed(undo.by, moment(undo.time), undo.why) if undo else None,
+                failed=failed.get(recovery.id),
+            )
+        )
+    return past

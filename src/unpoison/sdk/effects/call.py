@@ -1,0 +1,195 @@
+"""One call of an effect. The durable order is: the intent, then the call, then the outcome."""
+
+import asyncio
+import functools
+import inspect
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from unpoison.core.effects import Event, Run, event_action
+from unpoison.core.errors import EffectUnknown, Refused
+from unpoison.core.values import Unstorable, from_plain, to_plain
+from unpoison.records import effects
+from unpoison.sdk.approval import approval, clearance
+from unpoison.sdk.effects.definition import Definition
+from unpoison.sdk.pauses import Pauses, uninterrupted, wait, wait_async
+from unpoison.sdk.step import BaseStep, current_step, name_of
+
+_POLL_SECONDS = 0.02
+_INJECTED = "idempotency_key"
+
+
+class _Call:
+    def __init__(self, definition: Definition, key: str, input: Any) -> None:
+        self.run: Run | None = None
+        """Set if this caller is the one to make the call."""
+        self.recorded: Any = None
+        self._definition, self._key, self._input = definition, key, input
+        self._step: BaseStep = current_step(f"the effect {definition.name!r}")
+        self._step._thread._bounds.check_effect(definition.name)
+        self.store = self._step._store
+        self._handling = sys.exception()
+
+    def prepare(self) -> Pauses:
+        """Win the key, or get the result of the run that has it."""
+        store, definition, step = self.store, self._definition, self._step
+        unapproved, patience = definition.approval_seconds, store.clock.ticks() + store.timeout_seconds
+        shown = {"key": self._key, "input": self._input, "reversible": definition.undo is not None}
+        while self.run is None:
+            run = next((run for run in effects.runs_of(store, self._key) if not run.is_over), None)
+            informed = run is not None and effects.noticed(store)
+            if run is None and unapproved:
+                yield from approval(step, unapproved, kind="effect", name=definition.name, **shown)
+                unapproved = 0
+            elif run is None:
+                # After any approval, which may have taken an hour.
+                yield from clearance(step, kind="effect", name=definition.name, **shown)
+                self._intend()
+            elif (record := effects.record_of(store, run)).status == "unknown":
+                if problem := definition.settle(store, run):
+                    raise EffectUnknown(
+                        f"nobody knows whether the effect {self._key!r} happened, and {problem}, so it was not run again. "
+                        "Find out, and say so with `unpoison effects settle`."
+                    )
+            elif run.ending is None or (
+                record.compensation == "due" and definition.undo and store.clock.ticks() < patience
+            ):
+                # A result that is about to be undone is of no use to anyone.
+                yield _POLL_SECONDS
+            elif record.recovery is None and not informed and store.clock.ticks() < patience:
+                # It may be removed, with its notice still to come. Leaning on it would then taint this step.
+                yield _POLL_SECONDS
+            else:
+                if record.recovery is None:
+                    step.uses(run.intent.id, run.ending.id)
+                self.recorded = from_plain(record.output)
+                return
+
+    def _intend(self) -> None:
+        store, definition, step = self.store, self._definition, self._step
+        identity, now, agent = store.clock.secret()[:20], store.clock.now(), step._action.agent
+        intent = Event(
+            v=1,
+            event="intended",
+            id=identity,
+            intent=identity,
+            time=now,
+            until=now + definition.timeout_seconds,
+            name=definition.name,
+            agent=agent,
+            step=step.id,
+            reversible=definition.undo is not None,
+            checkable=definition.check is not None,
+            value=self._input,
+        )
+        step._publish_beside(event_action(self._key, definition.name, agent, intent))
+        run = effects.run_of(store, self._key, identity)
+        # If this process stalled, another may have settled the intent and taken the key.
+        if run and run.ending is None:
+            self.run = run
+            step._parents[identity] = None
+
+    def succeed(self, run: Run, output: Any) -> Any:
+        try:
+            plain = to_plain(output, "the effect's result")
+            output = from_plain(plain)  # The first caller gets what every later one will.
+            outcome = effects.append(self.store, run, "done", value=plain)
+        except (Unstorable, Refused) as error:
+            outcome = effects.append(self.store, run, "done", error=f"its result was not recorded: {error}")
+            warnings.warn(
+                f"the effect {self._key!r} ran, but later callers get None: {error}", RuntimeWarning, stacklevel=3
+            )
+        self._step._parents[outcome] = None
+        return output
+
+    def fail(self, run: Run, error: BaseException) -> None:
+        effects.append(
+            self.store,
+            run,
+            "unsure" if _may_have_happened(error, self._handling) else "failed",
+            error=f"{type(error).__name__}: {error}",
+        )
+
+
+def _may_have_happened(error: BaseException, handling: BaseException | None) -> bool:
+    """A timeout, a broken connection or an interruption says nothing of what the other side did.
+
+    `handling` is the error that the caller was handling already. Python chains it, but it is no part of this call.
+    """
+    chain = [error]
+    for link in chain:
+        inner = link.exceptions if isinstance(link, BaseExceptionGroup) else ()
+        wrapped = (link.__cause__ or link.__context__, *inner)
+        chain += [found for found in wrapped if found is not None and found is not handling and found not in chain]
+    others = [link for link in chain if not isinstance(link, ConnectionRefusedError)]
+    if not isinstance(error, Exception) or any(isinstance(link, TimeoutError | ConnectionError) for link in others):
+        return True
+    # Libraries wrap a refused connection in errors that are named like those of a broken one.
+    wrapping = ("Timeout", "Connection", "TransportError") if len(others) == len(chain) else ()
+    names = [kind.__name__ for link in others for kind in type(link).__mro__]
+    return any(word in name for name in names for word in ("Disconnect", "IncompleteRead", "ReadTimeout", *wrapping))
+
+
+def as_effect(function: Callable[..., Any], definition: Definition, key: Callable[..., str]) -> Callable[..., Any]:
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise Refused(f"the effect {definition.name!r} is a generator, so calling it does nothing. Return a list.")
+    whole = inspect.signature(function)
+    signature = whole.replace(parameters=[found for found in whole.parameters.values() if found.name != _INJECTED])
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, Callable[[Run], Any]]:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+
+        def make(run: Run) -> Any:
+            if _INJECTED not in whole.parameters:
+                return function(*args, **kwargs)
+            full = whole.bind_partial()
+            full.arguments.update(bound.arguments | {_INJECTED: run.record(0).idempotency_key})
+            return function(*full.args, **full.kwargs)
+
+        business = name_of(key(*bound.args, **bound.kwargs), "business key")
+        return _Call(definition, business, to_plain(bound.arguments, "the arguments")), make
+
+    def effect(*args: Any, **kwargs: Any) -> Any:
+        call, make = begin(args, kwargs)
+        wait(call.prepare(), call.store.clock)
+        if (run := call.run) is None:
+            return call.recorded
+        try:
+            output = make(run)
+        except BaseException as error:
+            call.fail(run, error)
+            raise
+        if inspect.iscoroutine(output):
+            # A later caller would get the recorded result, and could not await it.
+            output.close()
+            misuse = Refused(
+                f"the effect {definition.name!r} is a plain function that returned a coroutine, which was not run. "
+                "Declare it with `async def`, and await inside it."
+            )
+            call.fail(run, misuse)
+            raise misuse
+        return call.succeed(run, output)
+
+    async def async_effect(*args: Any, **kwargs: Any) -> Any:
+        call, make = begin(args, kwargs)
+        try:
+            await wait_async(call.prepare())
+        except asyncio.CancelledError:
+            if call.run:
+                await uninterrupted(effects.append, call.store, call.run, "failed", error="cancelled before the call")
+            raise
+        if (run := call.run) is None:
+            return call.recorded
+        try:
+            output = await make(run)
+        except BaseException as error:
+            await uninterrupted(call.fail, run, error)
+            raise
+        return await uninterrupted(call.succeed, run, output)
+
+    wrapper = functools.update_wrapper(async_effect if inspect.iscoroutinefunction(function) else effect, function)
+    vars(wrapper)["__signature__"] = signature  # A model that is offered this as a tool must not choose the key.
+    return wrapper

@@ -1,0 +1,157 @@
+"""Pruning bounds what is stored, and changes nothing within the window."""
+
+import pytest
+
+import unpoison
+from support.worlds import action, eventually
+from unpoison.history.archive import Archive
+from unpoison.history.lineage import ViewLineage
+from unpoison.history.round_store import Rounds
+from unpoison.storage.clock import Clock
+from unpoison_replayer.chores.compensations import Notices
+
+WINDOW = 1000
+
+
+class Aging:
+    """A swarm with retention, whose wall clock the test moves on."""
+
+    def __init__(self, make_world, mode, monkeypatch):
+        self.skipped, now = 0, Clock.now
+        monkeypatch.setattr(Clock, "now", lambda clock: now(clock) + self.skipped)
+        self.world = make_world(mode, retention_seconds=WINDOW, shards=2, snapshot_seconds=10**9)
+        self.swarm, self.store, self.count = self.world.swarm, self.world.store, 0
+
+    def work(self, actions=200):
+        numbers = range(self.count, self.count + actions)
+        self.count += actions
+        self.swarm.publish(
+            action(
+                f"a{n}", f"p{n % 10}", ("incr", "n", 1), ("set", f"k{n % 7}", n), thread=f"t{n}", follows=f"a{n - 50}"
+            )
+            | {"reads": [{"key": "rate"}, {"prefix": "rate"}]}
+            for n in numbers
+        )
+
+    def age(self):
+        """Lets all that is in the log pass out of the window, and waits until it is deleted."""
+        store, cut = self.store, self.store.catch_up()
+
+        def skip(seconds):
+            marks = store.objects.names("marks")
+            self.skipped += seconds
+            eventually(lambda: store.objects.names("marks")[-1:] != marks[-1:])
+
+        def deleted():
+            skip(WINDOW / 2)
+            horizon = Rounds(store).refresh().horizon
+            snapshots = [
+                int(store.objects.names(f"snapshots/{shard}")[0][:15]) if horizon[shard] else 0 for shard in (0, 1)
+            ]
+            return all(min(horizon[shard], snapshots[shard]) >= cut[shard] for shard in (0, 1))
+
+        eventually(deleted, 60)
+        skip(WINDOW / 2)
+
+    def lineage(self):
+        found = self.store.view.ranges({shard: [("a", "z", 10**6)] for shard in (0, 1)}, (0, 0))
+        return sum(len(lines) for (lines,) in found.values())
+
+    def lose_view(self):
+        for shard in (0, 1):
+            self.store.view.clear(shard)
+        self.store.catch_up()
+
+
+@pytest.fixture(params=["embedded", "servers"])
+def aging(request, make_world, monkeypatch):
+    return Aging(make_world, request.param, monkeypatch)
+
+
+def test_recovery_works_within_the_window_and_names_what_is_beyond_it(aging):
+    swarm, store = aging.swarm, aging.store
+    swarm.publish([action("old", "p0", ("incr", "n", 10**6)), action("list", "p0", ("append", "log", "kept"))])
+    swarm.publish([action("large", "p1", ("set", "gone", "x" * 300_000)), action("small", "p1", ("delete", "gone"))])
+    old = swarm.recover(["old"]).recovery
+    swarm.publish([action("carrier", "p0", parents=["old"])])
+    sent = []
+    email = swarm.effect(key=lambda: "email", name="email")(lambda: sent.append(1))
+    with swarm.thread("a").step():
+        email()
+    aging.work()
+    aging.world.command("snapshot")
+    aging.work()
+    aging.age()
+    before = swarm.state()
+    assert (before["p0"]["n"], before["p0"]["log"], store.objects.names("blobs")) == (40, ["kept"], [])
+    assert all(Archive(store.objects, shard).starts()[0] > 0 for shard in (0, 1))
+
+    with pytest.raises(unpoison.Refused, match="stands for good"):
+        swarm.undo(old)
+    with pytest.raises(unpoison.Refused, match=r"'a0'"):
+        swarm.recover(["a0"])
+    for strategy in ("replay", "rollback"):
+        swarm.publish([action(strategy, "p0", ("incr", "n", 1000), ("append", "log", "BAD"), ("set", "k0", "BAD"))])
+        assert swarm.state(at=strategy)["log"] == ["kept", "BAD"]
+        recovery = swarm.recover([strategy], strategy=strategy).recovery
+        assert swarm.state() == before
+    swarm.undo(recovery)
+    after = swarm.state()
+    assert after["p0"]["n"] == 1040
+
+    aging.lose_view()
+    assert swarm.state() == after
+    assert [problem.id for problem in swarm.publish([action("late", "p0", follows="carrier")]).refused] == ["late"]
+    with swarm.thread("a").step():
+        email()
+    assert (sent, aging.world.verify().ok) == ([1], True)
+
+
+def test_a_duplicate_of_a_pruned_action_stays_one_when_the_view_is_rebuilt(make_world, monkeypatch):
+    aging = Aging(make_world, "embedded", monkeypatch)
+    store = aging.store
+    aging.work()
+    aging.world.command("snapshot")
+    cut, marks = store.catch_up(), store.objects.names("marks")
+    aging.skipped += WINDOW / 2
+    eventually(lambda: store.objects.names("marks") != marks)
+    assert aging.swarm.publish([action("a0", "p0", ("incr", "n", 1))]).duplicate == 1
+    aging.skipped += WINDOW + 1
+    eventually(lambda: Rounds(store).refresh().horizon == cut)
+    aging.world.command("snapshot")
+    aging.lose_view()
+    assert ViewLineage(store).find(["a0"], store.catch_up()) == {"a0": []}
+    assert aging.swarm.state("p0")["n"] == 20
+
+
+def test_the_view_and_the_objects_stop_growing(aging):
+    sizes = []
+    for _ in range(4):
+        aging.work(400)
+        aging.age()
+        folders = ["marks", *(f"{kind}/{shard}" for kind in ("archive", "snapshots") for shard in (0, 1))]
+        sizes.append((aging.lineage(), sum(len(aging.store.objects.names(folder)) for folder in folders)))
+    # What stays is at most a page of each shard, at seven lines an action, and the rounds' own records.
+    assert all(lines <= 2 * 32 * 7 and objects <= 20 for lines, objects in sizes), sizes
+    assert ViewLineage(aging.store).thread_ends("t0", (0, 0)) == []
+    assert aging.world.verify().ok
+
+
+def test_a_held_compensation_outlasts_its_history(make_world, monkeypatch):
+    aging = Aging(make_world, "embedded", monkeypatch)
+    swarm, reversed_keys = aging.swarm, []
+    pay = swarm.effect(key=lambda order: order, undo=lambda record: reversed_keys.append(record.key), name="pay")(
+        lambda order: order
+    )
+    with swarm.thread("a").step() as step:
+        pay("first")
+        pay("second")
+    swarm.recover([step.id], compensate="hold")
+    aging.work()
+    aging.age()
+    rounds = Rounds(aging.store)
+    rounds.refresh()
+    Notices(aging.store, rounds).step()  # As a replayer that has just started.
+    for key in ("second", "first"):
+        aging.world.command("effect", key=key, decision="release")
+    eventually(lambda: sorted(reversed_keys) == ["first", "second"])

@@ -1,0 +1,404 @@
+"""Random histories, run on the embedded services and judged by the naive model after every step.
+
+For a long run: `PROPERTY_EXAMPLES=2000 TMPDIR=/dev/shm pytest tests/recovery/test_properties.py --timeout 0`.
+"""
+
+import json
+import os
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from random import Random
+from tempfile import TemporaryDirectory
+
+import msgspec
+import pytest
+from hypothesis import HealthCheck, given, note, settings
+from hypothesis import strategies as st
+
+from support.model import APPLIED, DUPLICATE, INVALID, REACHES, TAINTED, Action, Model, Read, exact
+from unpoison.core.commands import Target
+from unpoison.core.verdicts import Verdict
+from unpoison.history import lineage, rollback, round_parts, snapshot_builder, snapshots
+from unpoison.history.round_store import Rounds
+from unpoison.history.store import Store
+from unpoison.history.verify import verify
+from unpoison.recovery import draft, operator
+from unpoison.storage.log.sqlite import SqliteLog
+from unpoison.storage.objects.folder import FolderObjects
+from unpoison.storage.view.sqlite import SqliteView
+from unpoison_journal import Journal
+from unpoison_replayer import Replayer
+from unpoison_snapshotter import Snapshotter
+
+EXAMPLES = int(os.environ.get("PROPERTY_EXAMPLES", 40))
+
+PARTITIONS = ["acme", "rates", "a", "é/1"]
+KEYS = ["n", "n/1", "list", "o"]
+PREFIXES = ["", "n", "n/", "z"]
+VALUES = [0, 1.0, True, None, "x", 2**70, 1.5e308, [], [1], {"a": 1}, {"a": None, "b": {"c": 2}}, {"b": {"c": None}}]
+AMOUNTS = [1, 1, 2, -3, 0.1, 2**64, 1.5e308, True]
+USUAL_OP = {"n": "incr", "n/1": "incr", "list": "append", "o": "merge"}
+FLAWS = [{"v": 2}, {"ops": [{"op": "halve", "key": "n"}]}, {"cost": float("nan")}, {"agent": 7}]
+
+
+class HookedLog(SqliteLog):
+    """Calls `at_barrier` once, in place of appending the next round's barriers."""
+
+    at_barrier = None
+
+    def append(self, topic, records):
+        if topic != "actions" or self.at_barrier is None:
+            return super().append(topic, records)
+        hook, self.at_barrier = self.at_barrier, None
+        return hook(lambda: self.append(topic, records))
+
+
+class Product:
+    """The real services on a folder, stepped by hand so that a history repeats exactly."""
+
+    def __init__(self, folder, shards):
+        self.folder, self.views, self.services = folder, 0, []
+        self.store = Store(HookedLog(folder / "log.db", shards), self._new_view(shards), FolderObjects(folder / "o"))
+        self.layout = self.store.layout
+        self.restart()
+
+    def _new_view(self, shards):
+        self.views += 1
+        return SqliteView(self.folder / f"view-{self.views}.db", shards)
+
+    def restart(self, lose_view=False):
+        store = self.store
+        for service in self.services:
+            service.close()
+        if lose_view:
+            store.view.close()
+            store.view = self._new_view(self.layout.shards)
+        self.services = [Journal(store), Replayer(store), Snapshotter(store, every_actions=1, every_seconds=1e9)]
+        journal, self.replayer, self.snapshotter = self.services
+        store.drive = journal.step
+        store.catch_up()
+
+    def send(self, records):
+        outgoing = [
+            (self.layout.shard_of(record["partition"]), None, json.dumps(record).encode()) for record in records
+        ]
+        return list(zip([shard for shard, _, _ in outgoing], self.store.log.append("actions", outgoing), strict=True))
+
+    def verdict(self, shard, offset):
+        self.store.wait_for(shard, offset + 1)
+        return lineage.ViewLineage(self.store).verdicts(shard, offset, offset + 1).get(offset, Verdict("applied"))
+
+    def command(self, **fields):
+        with closing(self.store.log.reader("events")) as events:
+            events.seek(0, self.store.log.ends("events")[0])
+            self.store.log.append("admin", [(0, None, json.dumps(fields).encode())])
+            self.replayer.step()
+            last = json.loads(events.poll(0, 1000)[0].records[-1][1])
+        assert (last["id"], last["status"]) == (fields["id"], "done"), last
+        return last
+
+    def sweep(self):
+        for _ in range(20):
+            self.store.catch_up()
+            if not self.replayer.step():
+                return
+        pytest.fail("the sweep does not come to rest")
+
+    def state(self):
+        state = {}
+        for shard in range(self.layout.shards):
+            for (partition, key), data in self.store.view.scan(shard, None)[1].items():
+                state.setdefault(partition, {})[key] = json.loads(data)
+        return state
+
+    def close(self):
+        for service in self.services:
+            service.close()
+        self.store.close()
+
+
+def assert_same_plan(plan, removed, changes):
+    assert sorted((step["partition"], step["id"]) for step in plan["steps"]) == sorted(removed)
+    assert sorted(plan["removed"]) == sorted(identity for _, identity in removed)
+    assert len(plan["changes"]) == len(changes)
+    assert exact({(change.pop("partition"), change.pop("key")): change for change in plan["changes"]}) == exact(changes)
+    assert [warning for warning in plan["warnings"] if "already hold out" not in warning] == []
+
+
+class History:
+    """Does random things to the product and the model alike. `seen` counts the cases that came up."""
+
+    def __init__(self, product, random, seen, partitions, resets):
+        self.product, self.random, self.seen, self.resets = product, random, seen, resets
+        self.partitions = PARTITIONS[:partitions]
+        self.model = Model(product.layout.shard_of)
+        self.moments = []
+        self.promised = []  # Ids that were linked to before they were published.
+        self.ids = self.commands = 0
+        self.mark()
+
+    def chance(self, share):
+        return self.random.random() < share
+
+    def recent(self, items):
+        return self.random.choice(items[-4:] if self.chance(0.6) else items)
+
+    def mark(self):
+        """Compare the whole state, and keep this moment for reads that are published later."""
+        cut, moment = self.product.store.catch_up(), self.model.now()
+        assert exact(self.product.state()) == exact(self.model.state())
+        self.moments.append((moment, cut))
+
+    # Making actions
+
+    def fresh_id(self):
+        self.ids += 1
+        return f"a{self.ids}"
+
+    def link(self):
+        log = self.model.log
+        if not log or self.chance(0.15):
+            self.promised.append(self.fresh_id())
+            return self.promised[-1]
+        refused = [action for action, verdict in log if verdict != APPLIED]
+        return self.recent(refused if refused and self.chance(0.35) else [action for action, _ in log]).id
+
+    def op(self):
+        choice, key = self.random.choice, self.random.choice(KEYS)
+        if self.chance(self.resets):
+            name = choice(["set", "set", "delete"])
+        else:
+            name = USUAL_OP[key] if self.chance(0.85) else choice(["incr", "append", "merge"])
+        return name, key, choice(AMOUNTS if name == "incr" else VALUES)
+
+    def read(self, own):
+        layout, choice = self.product.layout, self.random.choice
+        (moment, cut), partition = self.recent(self.moments), choice(self.partitions)
+        what = {"prefix": choice(PREFIXES)} if self.chance(0.3) else {"key": choice(KEYS)}
+        shard = layout.shard_of(partition)
+        where = {} if partition == own else {"partition": partition}
+        return Read(moment, partition, **what), {"at": layout.token(shard, cut[shard]), **what, **where}
+
+    def action(self):
+        """The same action for the model and for the log."""
+        choice, partition = self.random.choice, self.random.choice(self.partitions)
+        if self.model.log and self.chance(0.1):
+            identity = choice(self.model.log)[0].id
+        elif self.promised and self.chance(0.3):
+            identity = self.promised.pop(0)
+            self.seen["link that arrives late"] += 1
+        else:
+            identity = self.fresh_id()
+        ops = [self.op() for _ in range(choice([0, 1, 1, 2, 2, 3]))]
+        reads = [self.read(partition) for _ in range(choice([0, 0, 0, 1, 1, 2]))]
+        parents = [self.link() for _ in range(choice([0, 0, 0, 0, 1, 2]))]
+        follows = self.link() if self.chance(0.3) else None
+        flaw = choice(FLAWS) if self.chance(0.08) else {}
+        record = {"id": identity, "partition": partition, "agent": "agent", "parents": parents, "follows": follows}
+        record["ops"] = [
+            {"op": op, "key": key} | ({} if op == "delete" else {"value": value}) for op, key, value in ops
+        ]
+        record["reads"] = [written for _, written in reads]
+        links = tuple(read for read, _ in reads), tuple(parents), follows
+        return Action(identity, partition, tuple(ops), *links, valid=not flaw), record | flaw
+
+    def send(self):
+        actions, records = zip(*(self.action() for _ in range(self.random.randint(1, 4))), strict=True)
+        note(f"publish {records}")
+        return list(zip(actions, self.product.send(records), strict=True))
+
+    def judge(self, sent):
+        model, seen = self.model, self.seen
+        for action, place in sent:
+            verdict = self.product.verdict(*place)
+            got, first = verdict.reason or verdict.status, model.first_verdict(action.ref)
+            seen["same id in two partitions"] += not first and any(action.id == other.id for other, _ in model.log)
+            model.publish(action, got)
+            seen[got] += 1
+            if got == DUPLICATE:
+                assert (verdict.first.reason or verdict.first.status) == first
+            elif got == APPLIED:
+                assert len(verdict.misfits) == sum(ref == action.ref for ref, _ in model.misfits())
+                seen["misfit"] += bool(verdict.misfits)
+            elif got == TAINTED:
+                for read in action.reads:
+                    kind = "prefix" if read.key is None else "key"
+                    seen[f"tainted by a {kind} read"] += bool(model.contributors(read) & model.held())
+                seen["tainted through a refused action"] += not model.depends(action, model.held(), "context")
+
+    # Steps
+
+    def publish(self):
+        self.judge(self.send())
+
+    def crowd_next_round(self, behind=None):
+        """Publish between the next round's prepare and its barriers, and perhaps just behind them."""
+
+        def hook(raise_barriers):
+            for _ in range(self.random.randint(1, 3)):
+                self.publish()
+                self.mark()
+            note("barriers")
+            barriers = raise_barriers()
+            if behind is not None:
+                behind.extend(self.send())
+            return barriers
+
+        self.product.store.log.at_barrier = hook if self.chance(0.5) else None
+
+    def command(self, expected, **fields):
+        """`expected` makes the same round in the model, once all that came before its barriers is known."""
+        self.commands += 1
+        behind, strategy = [], self.random.choice(["replay", "rollback"])
+        note(f"r{self.commands}: {fields} by {strategy}")
+        self.crowd_next_round(behind)
+        report = self.product.command(id=f"r{self.commands}", strategy=strategy, **fields)
+        removed, changes = expected(report["recovery"])
+        assert_same_plan(report, removed, changes)
+        self.seen[f"{fields['command']} by {strategy}"] += bool(changes)
+        self.seen["replay from a snapshot"] += any(replayed["snapshot"] for replayed in report["replayed"])
+        self.judge(behind)
+        self.sweep(crowded=False)
+        return removed
+
+    def recover(self):
+        model, reach = self.model, self.random.choice(REACHES)
+        if not model.log:
+            return
+        partition = self.random.choice(model.log)[0].partition
+        ids = [action.id for action, _ in model.log if action.partition == partition]
+        ids = [self.recent(ids) for _ in range(self.random.choice([1, 1, 2]))]
+        named, target = (
+            [(partition, identity) for identity in ids],
+            {"actions": ids, "partition": partition, "reach": reach},
+        )
+        planned, changes = model.plan(named, reach)
+        assert_same_plan(msgspec.to_builtins(operator.plan(self.product.store, Target(**target))), planned, changes)
+        self.seen["overlapping recoveries"] += bool(model.held() & set(planned))
+        removed = self.command(lambda name: model.recover(name, named, reach), command="recover", **target)
+        self.seen["set that grew before the barrier"] += len(removed) > len(planned)
+        narrower = REACHES[max(REACHES.index(reach) - 1, 0)]
+        self.seen[f"reach {reach}"] += reach == "only" or len(planned) > len(model.plan(named, narrower)[0])
+
+    def undo(self):
+        if self.model.standing:
+            name = self.random.choice(list(self.model.standing))
+            self.command(lambda _: ([], self.model.undo(name)), command="undo", recovery=name)
+
+    def sweep(self, crowded=True):
+        note("sweep")
+        if crowded:
+            self.crowd_next_round()
+        self.product.sweep()
+        self.product.store.log.at_barrier = None
+        self.seen["extension"] += any(self.model.slipped(name) for name in self.model.standing)
+        self.model.sweep()
+        ledger = Rounds(self.product.store).refresh()
+        held = {
+            recovery.id: sorted((member.partition, member.id) for member in recovery.members() if member.accepted)
+            for recovery in ledger.standing()
+            if recovery.first.kind == "recover"
+        }
+        assert held == {name: sorted(self.model.accepted(made.members)) for name, made in self.model.standing.items()}
+
+    def snapshot(self):
+        note("snapshot")
+        self.product.snapshotter.step()
+        objects = self.product.store.objects
+        for taken in snapshots.listed(objects, 0)[-1:]:
+            self.seen["merged layers"] += any(layer.level for layer in snapshots.manifest(objects, taken).layers)
+
+    def restart(self):
+        lose_view = self.chance(0.3)
+        note(f"restart, {lose_view=}")
+        self.product.restart(lose_view)
+        self.seen["rebuilt view"] += lose_view and bool(self.model.standing)
+
+    def verify(self):
+        result = verify(self.product.store)
+        assert (result.ok, result.differences, result.warnings) == (True, [], [])
+        assert result.keys == sum(map(len, self.model.state().values()))
+
+    def run(self, steps):
+        weights = {
+            self.publish: 18,
+            self.recover: 5,
+            self.undo: 3,
+            self.sweep: 2,
+            self.snapshot: 6,
+            self.restart: 1.5,
+            self.verify: 1,
+        }
+        for _ in range(steps):
+            self.random.choices(list(weights), list(weights.values()))[0]()
+            self.mark()
+        self.sweep()
+        self.mark()
+        self.verify()
+
+
+def run_histories(seen, *, partitions, resets):
+    # The seed is printed with a failure, and shrinking `steps` finds the first step that goes wrong.
+    @settings(
+        max_examples=EXAMPLES, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
+    @given(seed=st.integers(0, 2**32), shards=st.sampled_from([3, 2, 1]), steps=st.integers(20, 45))
+    def check(seed, shards, steps):
+        with TemporaryDirectory() as folder, closing(Product(Path(folder), shards)) as product:
+            History(product, Random(f"{seed}/{shards}"), seen, partitions, resets).run(steps)
+
+    check()
+
+
+def assert_exercised(seen, *cases):
+    print(dict(seen))
+    assert {case: seen[case] for case in cases if seen[case] < 2} == {}
+
+
+ROUNDS = [f"{command} by {strategy}" for command in ("recover", "undo") for strategy in ("replay", "rollback")]
+
+
+def test_random_histories_match_the_model():
+    seen = Counter()
+    run_histories(seen, partitions=4, resets=0.3)
+    assert_exercised(
+        seen,
+        *(APPLIED, DUPLICATE, INVALID, TAINTED, "misfit", "same id in two partitions", "link that arrives late"),
+        *("tainted by a key read", "tainted by a prefix read", "tainted through a refused action", "extension"),
+        *("overlapping recoveries", "set that grew before the barrier", "replay from a snapshot", "rebuilt view"),
+        *(f"reach {reach}" for reach in REACHES),
+        *ROUNDS,
+    )
+
+
+def test_long_histories_match_the_model(monkeypatch):
+    """With every limit low, a short history takes the paths of a long one."""
+    seen = Counter()
+    monkeypatch.setattr(rollback, "LONG_HISTORY", 1)
+    monkeypatch.setattr(snapshot_builder, "MERGE_LAYERS", 2)
+    monkeypatch.setattr(draft, "_STRIDE_RECORDS", 1)
+    monkeypatch.setattr(lineage, "_LINES_AT_ONCE", 2)
+    monkeypatch.setattr(round_parts, "PART_ITEMS", 2)
+    monkeypatch.setattr(round_parts, "_LOOK_SECONDS", 0)
+
+    def counted(*args):
+        bases = snapshots.clean_bases(*args)
+        seen["rollback from a snapshot"] += bool(bases.used)
+        return bases
+
+    monkeypatch.setattr(rollback, "clean_bases", counted)
+    run_histories(seen, partitions=2, resets=0.12)
+    assert_exercised(
+        seen, "rollback from a snapshot", "merged layers", "set that grew before the barrier", "extension", *ROUNDS
+    )
+
+
+def test_a_record_that_repeats_a_field_is_replayed_as_the_journal_read_it(tmp_path):
+    record = b'{"id": "a", "partition": null, "partition": "p", "agent": "g", "ops": 5, "ops": [%s]}'
+    with closing(Product(tmp_path, 1)) as product:
+        product.store.log.append("actions", [(0, None, record % b'{"op": "incr", "key": "n", "value": 1}')])
+        assert product.verdict(0, 0).status == "applied"
+        assert product.snapshotter.step()
+        result = verify(product.store)
+        assert (result.ok, result.warnings, product.state()) == (True, [], {"p": {"n": 1}})

@@ -1,0 +1,84 @@
+"""The promises under simulated faults. SIMULATION_SEEDS=10000 is the long form, and SIMULATION_SEED=7 repeats one."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+import test_contracts
+
+from simulation.faults import ANY_CALL, DURABLE_STEP
+from simulation.memory import MemoryLog, MemoryObjects, MemoryView
+from simulation.mutants import MUTANTS
+from simulation.referee import Broken
+from simulation.run import simulate
+from support.paths import ROOT
+from unpoison.history.store import Store
+
+SEEDS = int(os.environ.get("SIMULATION_SEEDS", "300"))
+BLOCKS = [range(first, min(first + 300, SEEDS)) for first in range(0, SEEDS, 300)]
+if only := os.environ.get("SIMULATION_SEED"):
+    BLOCKS = [range(int(only), int(only) + 1)]
+
+CASES = [
+    *(ANY_CALL | DURABLE_STEP),
+    *("forged barrier", "copied barrier", "repeated barrier", "read of a trimmed log"),
+    *("two live journals", "two live snapshotters", "two live replayers", "commit moved", "commit unstaged"),
+    *(f"round: {kind}" for kind in ("recover", "undo", "extend", "prune", "aborted")),
+    *(f"verdict: {kind}" for kind in ("applied", "duplicate", "invalid", "tainted")),
+    *("strategy: replay", "strategy: rollback", "command done", "command failed"),
+]
+
+
+@pytest.mark.parametrize("seeds", BLOCKS, ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}")
+def test_seeds_keep_every_promise(seeds):
+    fired = Counter()
+    for seed in seeds:
+        fired += simulate(seed).faults.fired
+    if len(seeds) >= 100:
+        assert [case for case in CASES if not fired[case]] == []
+
+
+def breaks(seeds, *, wrong_answer):
+    for seed in seeds:
+        try:
+            simulate(seed)
+        except Broken as broken:
+            if broken.promise != "online" or not wrong_answer:
+                yield seed
+
+
+@pytest.mark.parametrize("mutant", MUTANTS)
+def test_leaving_out_a_rule_breaks_a_promise(mutant):
+    with pytest.MonkeyPatch.context() as patch:
+        MUTANTS[mutant](patch)
+        # A copied barrier that takes a shard back to an old round stops the replayer before the model gets to judge.
+        seed = next(breaks(range(300), wrong_answer=mutant != "outcome at any offset"), None)
+    assert seed is not None
+    simulate(seed)
+
+
+def test_a_seed_repeats_exactly_whatever_the_hash_seed():
+    code = "from simulation.run import simulate; print([simulate(seed).fingerprint for seed in range(8)])"
+    env = os.environ | {"PYTHONHASHSEED": "1"}
+    other = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT / "tests", env=env, text=True)
+    here = [simulate(seed).fingerprint for seed in range(8)]
+    assert other.strip() == str(here)
+    assert len(set(here)) == 8
+
+
+@pytest.mark.parametrize(
+    "contract",
+    [
+        "log_keeps_each_shard_in_order",
+        "group_hands_its_position_to_the_next_member",
+        "objects_are_written_once",
+        "view_takes_a_batch_only_at_its_start",
+        "view_grows_lists_and_scans_by_prefix",
+        "view_answers_ranges_and_fields_only_from_its_cut",
+        "view_shows_a_stage_only_once_it_is_taken_over_whole",
+    ],
+)
+def test_memory_adapters_keep_the_contracts_that_need_no_waiting(contract):
+    getattr(test_contracts, f"test_{contract}")(Store(MemoryLog(4), MemoryView(4), MemoryObjects()))

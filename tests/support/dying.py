@@ -1,0 +1,191 @@
+"""Child processes that run the refunds example, and are killed at a numbered durable step."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import Counter
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+
+from support.paths import ROOT
+from support.worlds import eventually
+from unpoison.client import admin
+from unpoison.core.progress import quiet
+from unpoison.records import effects
+from unpoison.runtime.connection import open_swarm
+from unpoison.runtime.services import make_service, run
+from unpoison.runtime.settings import Settings
+
+EXAMPLES = ROOT / "examples"
+sys.path.append(str(EXAMPLES))
+
+import outside  # noqa: E402
+import refunds  # noqa: E402
+
+THREADS = {"agent": "MainThread", "compensator": "unpoison-compensator", "replayer": "unpoison-replayer"}
+
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(
+    [f"unpoison_{name}" for name in ("journal", "replayer", "snapshotter", "detector")]
+    + [f"unpoison.storage.{name}" for name in ("log.kafka", "log.sqlite", "view.redis", "view.sqlite", "objects.s3")]
+    + ["unpoison.runtime.connection", "pytest", "http.server"]
+)
+
+
+@dataclass
+class Case:
+    settings: Settings
+    env: dict
+    name: str
+    port: int
+    orders: dict
+    role: str = "agent"
+    timeout: float = 0.2
+    admin_offset: int | None = None
+    """If set, each connection brings a replayer of its own, which reads commands from here."""
+
+    @contextmanager
+    def connected(self):
+        with ExitStack() as stack:
+            swarm = stack.enter_context(open_swarm(self.settings))
+            if self.admin_offset is not None:
+                swarm._store.log.group = lambda *_: OnlyMember(self.admin_offset)
+                replayer = stack.enter_context(closing(make_service("replayer", swarm._store, self.settings)))
+                stop, mark = threading.Event(), swarm._store.view.posted(effects.ENDED)
+                thread = threading.Thread(target=run, args=(replayer, swarm._store, stop), name=THREADS["replayer"])
+                thread.start()
+                stack.callback(thread.join)
+                stack.callback(stop.set)
+                # A new replayer posts the notices of earlier cases again, and those are no points of this one.
+                eventually(lambda: swarm._store.view.posted(effects.ENDED) != mark)
+            yield swarm
+
+    def shop(self, swarm, client=None):
+        return refunds.Shop(swarm, client or outside.Client(self.port), self.name, self.timeout)
+
+    def recover(self, shop):
+        """The id is fixed, so sending it again finishes the same recovery."""
+        return admin.send(shop.swarm._store, {"id": self.name, "command": "recover", "actions": [shop.poison]}, quiet)
+
+    def compensated(self, swarm):
+        store = swarm._store
+        keys = (f"{self.name}/refund/{order}" for order, item in self.orders.items() if item == "lamp")
+        return all(run.is_over for key in keys for run in effects.runs_of(store, key))
+
+
+class OnlyMember:
+    """In place of Kafka's consumer group, which would take six seconds to miss each killed replayer."""
+
+    def __init__(self, offset):
+        self.offset = offset
+
+    def shards(self):
+        return frozenset([0])
+
+    def committed(self, shard):
+        return self.offset
+
+    def commit(self, positions):
+        pass
+
+    def close(self):
+        pass
+
+
+def arm(store, client, thread, point, pipe):
+    """Report each point that the thread reaches, such as `("after append actions", 2)`, and die at `point`.
+
+    Each kind of step has its own count, so a progress event more or less cannot shift a kill past another step.
+    """
+    counts = Counter()
+
+    def reach(label):
+        if threading.current_thread().name == thread:
+            counts[label] += 1
+            pipe.send((label, counts[label]))
+            if (label, counts[label]) == point:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def wrap(owner, name):
+        real = getattr(owner, name)
+
+        def wrapper(*arguments, **named):
+            label = name if name == "stage" else f"{name} {arguments[0].split('/')[0].split(':')[0]}"
+            reach(f"before {label}")
+            result = real(*arguments, **named)
+            reach(f"after {label}")
+            return result
+
+        setattr(owner, name, wrapper)
+
+    wrap(store.log, "append")
+    wrap(store.objects, "put_once")
+    wrap(store.view, "stage")
+    wrap(store.view, "post")
+    wrap(client, "send")
+
+
+def _live(case, point, pipe):
+    os.environ.update(case.env)
+    with case.connected() as swarm:
+        client = outside.Client(case.port)
+        shop = case.shop(swarm, client)
+        shop.fetch_prices()
+        if case.role != "agent":
+            shop.serve(case.orders)
+            eventually(lambda: effects.noticed(swarm._store))
+        arm(swarm._store, client, THREADS[case.role], point, pipe)
+        if case.role == "agent":
+            shop.serve(case.orders)
+        else:
+            case.recover(shop)
+            eventually(lambda: case.compensated(swarm))
+        os._exit(0)
+
+
+def _race(case, start, pipe):
+    os.environ.update(case.env)
+    with case.connected() as swarm:
+        shop = case.shop(swarm)
+        for order, item in case.orders.items():
+            start.wait(30)
+            shop.serve({order: item})
+        start.wait(30)
+        case.recover(shop)
+        eventually(lambda: case.compensated(swarm))
+
+
+@contextmanager
+def child(target, *arguments):
+    mine, theirs = processes.Pipe(duplex=False)
+    process = processes.Process(target=target, args=(*arguments, theirs))
+    process.start()
+    try:
+        yield process, mine
+    finally:
+        process.kill()
+        process.join()
+
+
+def kill_at(case, point):
+    """The points that the child reached, and whether it was killed. If not, it got to its end."""
+    with child(_live, case, point) as (process, pipe):
+        process.join(60)
+        assert process.exitcode in (0, -signal.SIGKILL)
+        reached = []
+        while pipe.poll():
+            reached.append(pipe.recv())
+        killed = process.exitcode != 0
+        assert killed == (point in reached)
+        return reached, killed
+
+
+def race(case):
+    """Two processes serve each order at the same moment, then both recover and compensate."""
+    start = processes.Barrier(2)
+    with child(_race, case, start) as (first, _), child(_race, case, start) as (second, _):
+        for process in (first, second):
+            process.join(60)
+            assert process.exitcode == 0
