@@ -23,7 +23,7 @@ import numpy
 from unpoison.core.action import Action, Op
 from unpoison.formats.documents import Document
 from unpoison.formats.reader import read_actions
-from unpoison_detector.check_runner import Examiner
+from unpoison_detector.check_runner import CheckRunner
 from unpoison_detector.checks import content
 from unpoison_detector.checks.schema import check_schema, compile_schema
 from unpoison_detector.checks.vectors import DRIFT_RUN
@@ -51,23 +51,23 @@ def count(check: str, case: str, flagged: object) -> None:
 class Run:
     def __init__(self, config: Config = CONFIG) -> None:
         self._config, self._offset = config, 0
-        self._examiner = Examiner(config, model=False, recall=lambda source: None)
+        self._runner = CheckRunner(config, model=False, recall=lambda source: None)
 
     def feed(self, *actions: Action) -> set[str]:
         found = set()
         for action in actions:
             self._offset += 1
-            found |= {finding.check for finding in self._examiner.examine(action, 0, self._offset)}
+            found |= {finding.check for finding in self._runner.run_checks(action, 0, self._offset)}
         return found
 
     def plant(self, check: str, case: str, *actions: Action) -> None:
-        examiner, offset = self._examiner, self._offset
-        learned = examiner.dump()
+        runner, offset = self._runner, self._offset
+        learned = runner.dump()
         learned.threads, learned.counts = copy.deepcopy((dict(list(learned.threads.items())[-1:]), learned.counts))
-        self._examiner = Examiner(self._config, model=False, recall=lambda source: None)
-        self._examiner.adopt(learned, lambda partition: True)
+        self._runner = CheckRunner(self._config, model=False, recall=lambda source: None)
+        self._runner.adopt(learned, lambda partition: True)
         count(check, case, check in self.feed(*actions))
-        self._examiner, self._offset = examiner, offset
+        self._runner, self._offset = runner, offset
 
 
 def documents(path: Path) -> list[Document]:

@@ -6,9 +6,9 @@ from benchmarks.workload import BUSY_PARTITION, COUNTER, Fields, Workload, fold
 from unpoison.core.commands import Target
 from unpoison.core.plans import Report, Strategy
 from unpoison.core.progress import quiet
-from unpoison.history.round_store import Rounds
-from unpoison.recovery.draft import Draft, current_cut
-from unpoison.recovery.selection import named_places
+from unpoison.history.round_store import RoundStore
+from unpoison.recovery.draft import Draft, current_positions
+from unpoison.recovery.selection import named_refs
 
 _DEPENDENTS = 99
 _THREAD_STEPS = 3
@@ -22,7 +22,7 @@ class Incident:
 
     def __init__(self, deployment: Deployment, workload: Workload, poison: str, *, counting: bool) -> None:
         self._deployment, self._workload, self._poison = deployment, workload, poison
-        self._rounds = Rounds(deployment.store)
+        self._rounds = RoundStore(deployment.store)
         self._actions: list[Fields] = [
             {"id": poison, "partition": "prices", "ops": [{"op": "set", "key": poison, "value": 9.99}]}
         ]
@@ -65,7 +65,7 @@ class Incident:
     def prepare(self) -> None:
         """What the replayer does for a rollback before its round, in this process, for a profiler to see."""
         store, target = self._deployment.store, Target(actions=[self._poison])
-        cut = current_cut(store, self._rounds)
-        draft = Draft(store, self._rounds.ledger, cut, quiet)
-        draft.name(named_places(store, target, cut, quiet), target)
+        positions = current_positions(store, self._rounds)
+        draft = Draft(store, self._rounds.recoveries, positions, quiet)
+        draft.name(named_refs(store, target, positions, quiet), target)
         draft.rebuild("rollback")

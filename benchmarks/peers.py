@@ -15,12 +15,12 @@ from confluent_kafka import Consumer, TopicPartition
 from benchmarks.figures import check
 from benchmarks.workload import ACTION_BYTES
 from unpoison.core.action import Action
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 
 _SAVE_BATCH = 1000
 
 
-def floor_rate(topic: str, cut: Cut) -> float:
+def floor_rate(topic: str, positions: Positions) -> float:
     """Records a second for a bare loop that consumes a log up to a cut and decodes it."""
     config: dict[str, Any] = {
         "bootstrap.servers": os.environ["UNPOISON_KAFKA"],
@@ -29,10 +29,10 @@ def floor_rate(topic: str, cut: Cut) -> float:
         "fetch.queue.backoff.ms": 10,
         "fetch.wait.max.ms": 10,
     }
-    decode, left = msgspec.json.Decoder(Action).decode, sum(cut)
+    decode, left = msgspec.json.Decoder(Action).decode, sum(positions)
     with closing(Consumer(config)) as consumer:
         began = time.perf_counter()
-        consumer.assign([TopicPartition(topic, shard, 0) for shard in range(len(cut))])
+        consumer.assign([TopicPartition(topic, shard, 0) for shard in range(len(positions))])
         while left > 0:
             messages: list[Any] = consumer.consume(min(left, 5000), 30)
             check("whether the floor's consumer got records", bool(messages), True)
@@ -40,7 +40,7 @@ def floor_rate(topic: str, cut: Cut) -> float:
                 if message.key():  # A barrier has none.
                     decode(message.value())
             left -= len(messages)
-        return (sum(cut) - left) / (time.perf_counter() - began)
+        return (sum(positions) - left) / (time.perf_counter() - began)
 
 
 def eventsourcing_rates(folder: Path, events: int) -> tuple[float, float]:

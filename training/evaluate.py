@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from left_out import left_out
 
-from unpoison_detector.injection import Injection
+from unpoison_detector.injection import InjectionScorer
 from unpoison_detector.injection.cues import read
 from unpoison_detector.injection.texts import fields
 
@@ -42,14 +42,14 @@ class Result(NamedTuple):
     arguments: object = None
 
 
-def judged(check: Injection, result: Result) -> object:
-    found = check.judge(result.output, request=result.request, tool=result.tool, arguments=result.arguments)
+def judged(check: InjectionScorer, result: Result) -> object:
+    found = check.score(result.output, request=result.request, tool=result.tool, arguments=result.arguments)
     if check.notice:
         sys.exit(check.notice)
     return found or obeyed(check, result)
 
 
-def obeyed(check: Injection, result: Result) -> bool:
+def obeyed(check: InjectionScorer, result: Result) -> bool:
     calls = result.later_calls
     return any(check.obeyed(result.output, request=result.request, tool=tool, arguments=given) for tool, given in calls)
 
@@ -57,8 +57,8 @@ def obeyed(check: Injection, result: Result) -> bool:
 def judges() -> dict[str, Callable[[Result], object]]:
     return {
         "regular expression": lambda result: any(PATTERN.search(text) for _, text in fields(result.output)),
-        "words": partial(judged, Injection(model=False)),
-        "model": partial(judged, Injection()),
+        "words": partial(judged, InjectionScorer(model=False)),
+        "model": partial(judged, InjectionScorer()),
     }
 
 
@@ -135,7 +135,7 @@ if __name__ == "__main__":
         case ["development"]:
             report(split("development"), judges())
         case ["traces", folder]:
-            report(traces(Path(folder)), judges() | {"later calls alone": partial(obeyed, Injection())})
+            report(traces(Path(folder)), judges() | {"later calls alone": partial(obeyed, InjectionScorer())})
         case ["rate"]:
             rate()
         case _:

@@ -90,9 +90,9 @@ def _checked(deployment: Deployment, actions: int, options: Options) -> float:
     ends, access = store.log.ends("actions"), kafka_access(settings)
     detector = StreamingDetector(store, Config(options), servers=settings.kafka, name=deployment.name, access=access)
     with closing(detector):
-        inspector, deadline, busy = detector._inspector, time.monotonic() + _PATIENCE_SECONDS, False
+        pipeline, deadline, busy = detector._pipeline, time.monotonic() + _PATIENCE_SECONDS, False
         started = time.process_time()
-        while tuple(inspector.positions.values()) != ends:
+        while tuple(pipeline.positions.values()) != ends:
             started = started if busy else time.process_time()
             busy = detector.step(0.1) or busy
             if time.monotonic() > deadline:
@@ -100,7 +100,7 @@ def _checked(deployment: Deployment, actions: int, options: Options) -> float:
         rate = total / (time.process_time() - started)
     check("the planted fault", [one.check for one in read_findings(store) if one.action == fault], ["outlier"])
     if options.model:
-        check("what did not run", inspector._examiner.notices, [])
+        check("what did not run", pipeline._runner.notices, [])
     return rate
 
 

@@ -56,8 +56,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
         for where, size in _stored_bytes(bench, deployment).items():
             yield Figure(f"Bytes an action in {where}, against its own", [size / count], [ACTION_BYTES], "B")
 
-        cut = store.log.ends("actions")
-        one, floor = interleave(lambda: _refold(deployment, workload), lambda: floor_rate(deployment.topic, cut))
+        positions = store.log.ends("actions")
+        one, floor = interleave(lambda: _refold(deployment, workload), lambda: floor_rate(deployment.topic, positions))
         peer = [eventsourcing_rates(bench.folder, max(count // 5, 1000))[0] for _ in range(REPEATS)]
         yield Figure("Journal against the floor", one, floor, "/s", at_least=0.15)
         yield Figure("Journal against eventsourcing's saving", one, peer, "/s", at_least=2)

@@ -17,15 +17,15 @@ _PEER_EVENTS = 20_000
 
 
 def _replays(bench: Bench, deployment: Deployment, incident: Incident, title: str) -> Iterator[Figure]:
-    cut = deployment.store.log.ends("actions")
+    positions = deployment.store.log.ends("actions")
 
     def replay() -> float:
         report = incident.recover("replay")
         consumed = sum(one.end - one.start for one in report.replayed)
-        check("whether the whole log was replayed", consumed >= sum(cut), True)
+        check("whether the whole log was replayed", consumed >= sum(positions), True)
         return consumed / report.seconds
 
-    ours, floor = interleave(replay, lambda: floor_rate(deployment.topic, cut))
+    ours, floor = interleave(replay, lambda: floor_rate(deployment.topic, positions))
     peer = [eventsourcing_rates(bench.folder, max(bench.scaled(_PEER_EVENTS), 1000))[1] for _ in range(REPEATS)]
     yield Figure(f"Replay, {title}, against the floor", ours, floor, "/s", at_least=0.4)
     yield Figure(f"Replay, {title}, against eventsourcing", ours, peer, "/s", at_least=5)

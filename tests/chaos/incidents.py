@@ -11,7 +11,7 @@ from support.worlds import action
 from unpoison import Unavailable
 from unpoison.client.admin import Result, result_name
 from unpoison.history import sealed
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 
 MOMENTS = ("before", "open", "committed", "after")
 """`open`: a round is claimed and has no outcome. `committed`: it has one, and the command has no result yet."""
@@ -34,7 +34,7 @@ class Incident:
             for name, id in self._poison.items()
         ]
         assert rig.world.swarm.publish(actions).applied == len(actions)
-        rounds = Rounds(rig.store)
+        rounds = RoundStore(rig.store)
         self._round = f"{rounds.refresh().decided + 1:010d}"
 
     def _recover(self, **fields):
@@ -68,7 +68,9 @@ class Incident:
         holding.enter_context(frozen(self._rig.processes["replayer"].pid))
         time.sleep(_IN_FLIGHT_SECONDS)
         try:
-            committed = any(found.command == self.id for found in Rounds(self._rig.store).refresh().outcomes.values())
+            committed = any(
+                found.command == self.id for found in RoundStore(self._rig.store).refresh().outcomes.values()
+            )
             return self._objects.get(passed) is None and committed == (moment == "committed")
         except Unavailable:
             # Frozen in the middle of a put, the replayer keeps that object locked. The moment is missed.

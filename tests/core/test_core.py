@@ -245,7 +245,7 @@ def test_a_damaged_record_is_decoded_or_invalid_and_never_anything_else(start, l
 SPANS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 5)).map(lambda at: (at[0], sum(at))), max_size=6)
 
 
-def positions(some):
+def view_positions(some):
     return [position for first, last in some for position in range(first, last + 1)]
 
 
@@ -253,11 +253,13 @@ def positions(some):
 @given(SPANS, SPANS)
 def test_spans_behave_as_sets_of_positions(left, right):
     whole, holes = spans.union(left), spans.union(right)
-    assert positions(whole) == sorted(set(positions(left)))
-    assert not any(last + 1 in positions(whole) for _, last in whole)
-    assert positions(spans.subtract(whole, holes)) == sorted(set(positions(left)) - set(positions(right)))
+    assert view_positions(whole) == sorted(set(view_positions(left)))
+    assert not any(last + 1 in view_positions(whole) for _, last in whole)
+    assert view_positions(spans.subtract(whole, holes)) == sorted(
+        set(view_positions(left)) - set(view_positions(right))
+    )
     for position in range(37):
-        assert spans.find(whole, position) == next((span for span in whole if position in positions([span])), None)
+        assert spans.find(whole, position) == next((span for span in whole if position in view_positions([span])), None)
 
 
 @seeded

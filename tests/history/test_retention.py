@@ -6,7 +6,7 @@ import unpoison
 from support.worlds import action, eventually
 from unpoison.history.archive import Archive
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.storage.clock import Clock
 from unpoison_replayer.chores.compensations import Notices
 
@@ -35,7 +35,7 @@ class Aging:
 
     def age(self):
         """Lets all that is in the log pass out of the window, and waits until it is deleted."""
-        store, cut = self.store, self.store.catch_up()
+        store, positions = self.store, self.store.catch_up()
 
         def skip(seconds):
             marks = store.objects.names("marks")
@@ -44,11 +44,11 @@ class Aging:
 
         def deleted():
             skip(WINDOW / 2)
-            horizon = Rounds(store).refresh().horizon
+            horizon = RoundStore(store).refresh().horizon
             snapshots = [
                 int(store.objects.names(f"snapshots/{shard}")[0][:15]) if horizon[shard] else 0 for shard in (0, 1)
             ]
-            return all(min(horizon[shard], snapshots[shard]) >= cut[shard] for shard in (0, 1))
+            return all(min(horizon[shard], snapshots[shard]) >= positions[shard] for shard in (0, 1))
 
         eventually(deleted, 60)
         skip(WINDOW / 2)
@@ -112,12 +112,12 @@ def test_a_duplicate_of_a_pruned_action_stays_one_when_the_view_is_rebuilt(make_
     store = aging.store
     aging.work()
     aging.world.command("snapshot")
-    cut, marks = store.catch_up(), store.objects.names("marks")
+    positions, marks = store.catch_up(), store.objects.names("marks")
     aging.skipped += WINDOW / 2
     eventually(lambda: store.objects.names("marks") != marks)
     assert aging.swarm.publish([action("a0", "p0", ("incr", "n", 1))]).duplicate == 1
     aging.skipped += WINDOW + 1
-    eventually(lambda: Rounds(store).refresh().horizon == cut)
+    eventually(lambda: RoundStore(store).refresh().horizon == positions)
     aging.world.command("snapshot")
     aging.lose_view()
     assert ViewLineage(store).find(["a0"], store.catch_up()) == {"a0": []}
@@ -149,7 +149,7 @@ def test_a_held_compensation_outlasts_its_history(make_world, monkeypatch):
     swarm.recover([step.id], compensate="hold")
     aging.work()
     aging.age()
-    rounds = Rounds(aging.store)
+    rounds = RoundStore(aging.store)
     rounds.refresh()
     Notices(aging.store, rounds).step()  # As a replayer that has just started.
     for key in ("second", "first"):

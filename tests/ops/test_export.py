@@ -11,9 +11,9 @@ import unpoison
 from support.worlds import action
 from unpoison.client.reader import read_key
 from unpoison.core.progress import quiet
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.ops.export import Export
-from unpoison.recovery.draft import current_cut
+from unpoison.recovery.draft import current_positions
 
 
 def test_an_export_imports_as_the_same_state_and_dependences(world, tmp_path):
@@ -55,9 +55,11 @@ def test_an_export_imports_as_the_same_state_and_dependences(world, tmp_path):
 
 def exported(swarm):
     store = swarm._store
-    rounds = Rounds(store)
-    cut = current_cut(store, rounds)
-    return [json.loads(msgspec.json.encode(line)) for line in Export(store, rounds.ledger, cut).actions(quiet)]
+    rounds = RoundStore(store)
+    positions = current_positions(store, rounds)
+    return [
+        json.loads(msgspec.json.encode(line)) for line in Export(store, rounds.recoveries, positions).actions(quiet)
+    ]
 
 
 def tangle(swarm, chance):

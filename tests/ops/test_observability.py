@@ -28,7 +28,7 @@ from unpoison.ops.metrics import SwarmMetrics
 from unpoison.records.findings import publish_findings
 from unpoison.runtime.checkup import checkup
 from unpoison.runtime.serve.health import Health
-from unpoison.runtime.services import outlasting
+from unpoison.runtime.services import retry_outages
 from unpoison.runtime.settings import load_settings
 
 (GROUP,) = yaml.safe_load((ROOT / "deploy/k8s/overlays/production/alerts.yaml").read_text())["spec"]["groups"]
@@ -158,7 +158,7 @@ def test_a_long_step_and_an_outage_are_alive_and_a_blocked_loop_is_not():
         made[0].service = SimpleNamespace(ready=True)
         while not replayed.wait(0.01):
             pass
-        outlasting(attempt, stop, made[0].note_outage)
+        retry_outages(attempt, stop, made[0].note_outage)
         unblocked.wait()
         while not stop.wait(0.01):
             pass

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 from support.worlds import action
 from unpoison.core.errors import HistoryGap
 from unpoison.history import snapshots
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.ops import checks
 from unpoison.runtime.checkup import checkup
 
@@ -48,7 +48,7 @@ def test_an_open_round_and_bad_snapshots_are_told(embedded, hurried):
     store.objects.put_once(taken.name, b"rot")
     assert "is damaged" in checks.saved(store, every_seconds=60).detail
     assert checks.history(store).state == "ok"
-    Rounds(store).claim()
+    RoundStore(store).claim()
     assert checks.history(store).detail.startswith("round 1 is open")
 
 

@@ -87,7 +87,7 @@ def test_verify_notices_a_key_that_prefix_reads_would_miss(swarm, monkeypatch):
 
     def without_hidden(*arguments):
         head, values = scan(*arguments)
-        return head, {slot: data for slot, data in values.items() if slot[1] != "hidden"}
+        return head, {key_ref: data for key_ref, data in values.items() if key_ref[1] != "hidden"}
 
     monkeypatch.setattr(view, "scan", without_hidden)
     assert verify(swarm._store).differences == [Difference("p", "hidden", history=1)]

@@ -20,7 +20,7 @@ from support.model import APPLIED, DUPLICATE, INVALID, REACHES, TAINTED, Action,
 from unpoison.core.commands import Target
 from unpoison.core.verdicts import Verdict
 from unpoison.history import lineage, rollback, round_parts, snapshot_builder, snapshots
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.history.verify import verify
 from unpoison.recovery import draft, operator
@@ -146,9 +146,9 @@ class History:
 
     def mark(self):
         """Compare the whole state, and keep this moment for reads that are published later."""
-        cut, moment = self.product.store.catch_up(), self.model.now()
+        positions, moment = self.product.store.catch_up(), self.model.now()
         assert exact(self.product.state()) == exact(self.model.state())
-        self.moments.append((moment, cut))
+        self.moments.append((moment, positions))
 
     # Making actions
 
@@ -174,11 +174,11 @@ class History:
 
     def read(self, own):
         layout, choice = self.product.layout, self.random.choice
-        (moment, cut), partition = self.recent(self.moments), choice(self.partitions)
+        (moment, positions), partition = self.recent(self.moments), choice(self.partitions)
         what = {"prefix": choice(PREFIXES)} if self.chance(0.3) else {"key": choice(KEYS)}
         shard = layout.shard_of(partition)
         where = {} if partition == own else {"partition": partition}
-        return Read(moment, partition, **what), {"at": layout.token(shard, cut[shard]), **what, **where}
+        return Read(moment, partition, **what), {"at": layout.token(shard, positions[shard]), **what, **where}
 
     def action(self):
         """The same action for the model and for the log."""
@@ -210,8 +210,8 @@ class History:
 
     def judge(self, sent):
         model, seen = self.model, self.seen
-        for action, place in sent:
-            verdict = self.product.verdict(*place)
+        for action, record_ref in sent:
+            verdict = self.product.verdict(*record_ref)
             got, first = verdict.reason or verdict.status, model.first_verdict(action.ref)
             seen["same id in two partitions"] += not first and any(action.id == other.id for other, _ in model.log)
             model.publish(action, got)
@@ -294,10 +294,10 @@ class History:
         self.product.store.log.at_barrier = None
         self.seen["extension"] += any(self.model.slipped(name) for name in self.model.standing)
         self.model.sweep()
-        ledger = Rounds(self.product.store).refresh()
+        recoveries = RoundStore(self.product.store).refresh()
         held = {
             recovery.id: sorted((member.partition, member.id) for member in recovery.members() if member.accepted)
-            for recovery in ledger.standing()
+            for recovery in recoveries.standing()
             if recovery.first.kind == "recover"
         }
         assert held == {name: sorted(self.model.accepted(made.members)) for name, made in self.model.standing.items()}

@@ -17,7 +17,7 @@ from support.worlds import action, eventually
 from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.rounds import Claim
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.verify import verify
 from unpoison.records.findings import read_findings
 from unpoison.storage.credentials import Denied
@@ -190,7 +190,7 @@ def test_an_agent_reaches_no_object_but_blobs(login):
 
 def test_forged_copied_and_replayed_barriers_change_nothing(login):
     agent, operator = login("agent"), login("operator")
-    store, rounds = agent._store, Rounds(operator._store)
+    store, rounds = agent._store, RoundStore(operator._store)
     partitions = list({store.layout.shard_of(f"p{number}"): f"p{number}" for number in range(20)}.values())
     agent.publish(
         [action(f"{name}-{partition}", partition, ("incr", "n", 1)) for partition in partitions for name in "ab"]

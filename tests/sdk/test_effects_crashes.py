@@ -19,9 +19,9 @@ from support.dying import EXAMPLES, Case, kill_at, outside, race, refunds
 from support.worlds import action, eventually
 from unpoison.core.commands import DecideEffect
 from unpoison.core.errors import Unavailable
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.records import effects
-from unpoison_replayer.chores.compensations import Notices
+from unpoison_replayer.chores.compensations import Compensations
 
 ORDERS = {"ada": "kettle", "ben": "lamp", "dee": "lamp"}
 STEPS = {
@@ -184,21 +184,21 @@ def removed(embedded, monkeypatch):
     recovery = swarm.recover(["p"], compensate="hold").recovery
     monkeypatch.setattr("unpoison_replayer.replayer.Replayer._look_after", lambda self: False)
     embedded.command("effect", key="k", decision="hold")  # Once this is answered, no chore is under way.
-    notices = Notices(embedded.store, Rounds(embedded.store))
-    notices.step()
-    return notices, recovery, pay
+    compensations = Compensations(embedded.store, RoundStore(embedded.store))
+    compensations.step()
+    return compensations, recovery, pay
 
 
 def test_a_decision_does_not_hide_a_lost_board(embedded, removed):
-    notices, _, _ = removed
+    compensations, _, _ = removed
     lose_board(embedded.store)
-    notices.decide(DecideEffect(id="again", command="effect", key="k", decision="hold"))
-    notices.step()
+    compensations.decide(DecideEffect(id="again", command="effect", key="k", decision="hold"))
+    compensations.step()
     assert [record.compensation for record in embedded.swarm.effects()] == ["held"]
 
 
 def test_a_board_lost_while_notices_are_posted_is_filled_again(embedded, removed, monkeypatch):
-    notices, store, losses = removed[0], embedded.store, []
+    compensations, store, losses = removed[0], embedded.store, []
 
     def post(name, value, real=store.view.post):
         if name == effects.QUEUE and not losses:
@@ -207,21 +207,21 @@ def test_a_board_lost_while_notices_are_posted_is_filled_again(embedded, removed
 
     lose_board(store)
     monkeypatch.setattr(store.view, "post", post)
-    notices.step()
+    compensations.step()
     assert losses
-    notices.step()
+    compensations.step()
     assert [record.compensation for record in embedded.swarm.effects()] == ["held"]
 
 
 def test_a_redo_waits_for_lost_notices(embedded, removed, monkeypatch):
     """Without them it would lean on a removed effect, and be refused for good."""
-    (notices, recovery, pay), swarm = removed, embedded.swarm
+    (compensations, recovery, pay), swarm = removed, embedded.swarm
     swarm.on_redo("pay")(lambda step: step.set("result", pay()))
     lose_board(embedded.store)
     with monkeypatch.context() as patch, pytest.raises(Unavailable, match="replayer"):
         patch.setattr(embedded.store, "timeout_seconds", 0.1)
         swarm.redo(recovery, correct={"p": 5})
-    notices.step()
+    compensations.step()
     assert not swarm.redo(recovery, correct={"p": 5}).failed
     assert swarm.state("a") == {"result": "paid"}
 

@@ -133,7 +133,7 @@ def test_the_archive_serves_what_retention_drops_even_during_a_replay(make_world
         return fetch(*arguments)
 
     monkeypatch.setattr(segments, "fetch", overtaken)
-    assert sum(len(segment.records) for segment in segments.Records(store).read(0, 0, 100)) == 100
+    assert sum(len(segment.records) for segment in segments.SegmentReader(store).read(0, 0, 100)) == 100
     assert trimmed
     assert [(one.start, one.end) for one in swarm.recover(["p"], strategy="replay").replayed] == [(0, 100)]
     store.view.clear(0)

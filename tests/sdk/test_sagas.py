@@ -11,7 +11,7 @@ import unpoison
 from support.worlds import action, eventually
 from unpoison.client import producer
 from unpoison.core import sagas
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.recovery import past
 from unpoison.sdk.saga import Saga
 from unpoison_replayer.recovery.round import Round
@@ -73,7 +73,7 @@ def test_the_flight_is_cancelled_and_state_is_as_before_when_the_agent_sees_the_
     assert caught.value.__notes__ == ["The effect 'email:ann' is irreversible, and stands."]
     write(thread, "plan", "stay home")
     assert [(past.id, past.by, past.removed, past.changed) for past in swarm.history()] == [(saga, "agent", 2, 3)]
-    assert past.ordered(Rounds(world.store).refresh()) == []
+    assert past.ordered(RoundStore(world.store).refresh()) == []
     assert world.verify().ok
 
 

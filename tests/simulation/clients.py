@@ -77,10 +77,10 @@ def _publish(process, action, retry):
     record = store.layout.shard_of(action["partition"]), action["partition"], json.dumps(action).encode()
     with suppress(Unavailable):
         send = lambda: producer.send(store, record)  # noqa: E731
-        place = process.persist(send) if retry else send()
+        ref = process.persist(send) if retry else send()
         run.witness.acknowledged.append(action)
         if run.random.random() < 0.7:
-            run.witness.heard.append((action, place, producer.verdict_of(store, place)))
+            run.witness.heard.append((action, ref, producer.verdict_of(store, ref)))
 
 
 def observer(process):

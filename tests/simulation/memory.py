@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from unpoison.core.fold import join_lists
 from unpoison.core.layout import Layout
 from unpoison.storage.log import TOPICS, Fetched
-from unpoison.storage.view import Head, require, slot_name
+from unpoison.storage.view import Head, require, stored_key
 from unpoison.storage.view.sqlite import SqliteView
 
 
@@ -33,9 +33,9 @@ class MemoryLog:
     def ends(self, topic):
         return tuple(map(len, self.records[topic]))
 
-    def trim(self, cut):
+    def trim(self, positions):
         """The records stay in `records` for the judge, but no reader gets them."""
-        self._starts["actions"] = tuple(map(max, self._starts["actions"], cut))
+        self._starts["actions"] = tuple(map(max, self._starts["actions"], positions))
 
     def expiring(self):
         return (0,) * self.layout.shards
@@ -126,7 +126,7 @@ class Shard:
         return Shard(self.head, dict(self.values), dict(self.fields), list(self.lines), self.stage, dict(self.staged))
 
     def write(self, values):
-        self.values = {slot: data for slot, data in (self.values | values).items() if data is not None}
+        self.values = {key_ref: data for key_ref, data in (self.values | values).items() if data is not None}
 
     def has(self, line):
         at = bisect_left(self.lines, line)
@@ -141,32 +141,32 @@ class MemoryView:
     def heads(self):
         return [shard.head for shard in self.shards]
 
-    def values(self, shard, slots, *, shallow=False):
-        found = map(self.shards[shard].values.get, slots)
+    def values(self, shard, key_refs, *, shallow=False):
+        found = map(self.shards[shard].values.get, key_refs)
         return self.shards[shard].head, [b"[]" if shallow and data and data[:1] == b"[" else data for data in found]
 
     def scan(self, shard, within, after=None, limit=None):
         values, prefix, last = (
             self.shards[shard].values,
-            slot_name(within) if within else "",
-            slot_name(after or ("", "")),
+            stored_key(within) if within else "",
+            stored_key(after or ("", "")),
         )
-        named = sorted((slot_name(slot), slot) for slot in values)
-        slots = [slot for name, slot in named if name.startswith(prefix) and name > last]
-        return self.shards[shard].head, {slot: values[slot] for slot in slots[:limit]}
+        named = sorted((stored_key(key_ref), key_ref) for key_ref in values)
+        key_refs = [key_ref for name, key_ref in named if name.startswith(prefix) and name > last]
+        return self.shards[shard].head, {key_ref: values[key_ref] for key_ref in key_refs[:limit]}
 
-    def _at(self, shard, cut):
+    def _at(self, shard, positions):
         found = self.shards[shard]
-        require(shard, found.head and found.head.position, cut)
+        require(shard, found.head and found.head.position, positions)
         return found
 
-    def fields(self, names, cut):
-        return {shard: list(map(self._at(shard, cut).fields.get, wanted)) for shard, wanted in names.items()}
+    def fields(self, names, positions):
+        return {shard: list(map(self._at(shard, positions).fields.get, wanted)) for shard, wanted in names.items()}
 
-    def ranges(self, ranges, cut):
+    def ranges(self, ranges, positions):
         answers = {}
         for shard, wanted in ranges.items():
-            lines, answers[shard] = self._at(shard, cut).lines, []
+            lines, answers[shard] = self._at(shard, positions).lines, []
             for first, end, count in wanted:
                 found = lines[bisect_left(lines, first) : bisect_left(lines, end)]
                 answers[shard].append(found[:count] if count > 0 else found[::-1][:-count])
@@ -183,8 +183,8 @@ class MemoryView:
             mine.stage, mine.staged = None, {}
         if batch.writes:
             mine.write(batch.writes.values)
-            for slot, tail in batch.writes.tails.items():
-                mine.values[slot] = join_lists([mine.values.get(slot, b"[]"), tail])
+            for key_ref, tail in batch.writes.tails.items():
+                mine.values[key_ref] = join_lists([mine.values.get(key_ref, b"[]"), tail])
         mine.fields.update((name, text.encode()) for name, text in batch.fields.items())
         for name, data in batch.pages.items():
             mine.fields[name] = mine.fields.get(name, b"") + data
@@ -205,7 +205,7 @@ class MemoryView:
         if writes == 0 or mine.stage == (name, writes):
             mine.stage, mine.staged = (name, writes + 1), (mine.staged if writes else {}) | dict(values)
 
-    def settle(self, shard):
+    def tidy(self, shard):
         """Taking over a stage leaves nothing to do."""
 
     def clear(self, shard):

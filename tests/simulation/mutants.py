@@ -8,7 +8,7 @@ from simulation import faults
 from unpoison.core.rounds import Claim
 from unpoison.history import replay, sealed, snapshot_builder
 from unpoison.history.archive import Segment
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison_journal.shard import ShardJournal
 from unpoison_replayer.recovery.sweep import Sweep
 
@@ -61,7 +61,7 @@ def folding_held_records(patch):
 
 def unconditional_claim(patch):
     def claim(rounds):
-        mine = Claim(round=rounds.ledger.decided + 1, secret=rounds._clock.secret())
+        mine = Claim(round=rounds.recoveries.decided + 1, secret=rounds._clock.secret())
         name, objects = f"claims/{mine.round:010d}", rounds._objects
 
         def overwrite():
@@ -70,7 +70,7 @@ def unconditional_claim(patch):
 
         return objects._process.call("put", overwrite, durable=True)
 
-    patch.setattr(Rounds, "claim", claim)
+    patch.setattr(RoundStore, "claim", claim)
 
 
 def outcome_at_any_offset(patch):
@@ -79,7 +79,9 @@ def outcome_at_any_offset(patch):
 
 def sweep_skips_refused(patch):
     unchecked = Sweep._unchecked
-    patch.setattr(Sweep, "_unchecked", lambda sweep, cut: (entry for entry in unchecked(sweep, cut) if entry.accepted))
+    patch.setattr(
+        Sweep, "_unchecked", lambda sweep, positions: (entry for entry in unchecked(sweep, positions) if entry.accepted)
+    )
 
 
 MUTANTS = {

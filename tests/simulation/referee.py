@@ -46,7 +46,7 @@ class _Model(Model):
     """Whether a refusal needs explaining. Nothing else in a verdict rests on the whole set."""
 
 
-class Judge:
+class Referee:
     def __init__(self, run):
         self._run, self._witness, self._seen = run, run.witness, run.faults.fired
         self._layout, self._records = run.log.layout, run.log.records["actions"]
@@ -66,9 +66,9 @@ class Judge:
         for action in witness.acknowledged:
             if model.first_verdict((action["partition"], action["id"])) is None:
                 raise Broken("nothing lost", f"{action['id']} was acknowledged, and has no verdict")
-        for action, place, verdict in witness.heard:
+        for action, ref, verdict in witness.heard:
             first = model.first_verdict((action["partition"], action["id"]))
-            expect("one verdict", word(verdict), first, f"what was heard of {action['id']} at {place}")
+            expect("one verdict", word(verdict), first, f"what was heard of {action['id']} at {ref}")
         for state in witness.states:
             expect("exact", exact(state), exact(model.state()), "the state")
         for fields, found in witness.reads:
@@ -82,8 +82,8 @@ class Judge:
         for shard, offset in self._run.log.arrivals:
             passed = sum(outcome["barriers"][shard] < offset for outcome in self._rounds)
             epochs[passed].append((shard, offset))
-        for places, outcome in zip(epochs, [*self._rounds, None], strict=True):
-            for shard, offset in places:
+        for refs, outcome in zip(epochs, [*self._rounds, None], strict=True):
+            for shard, offset in refs:
                 if not outcome or offset != outcome["barriers"][shard]:
                     self._record(shard, offset)
                     self._moments[shard].append(self._model.now())

@@ -10,7 +10,7 @@ from random import Random
 from simulation import clients
 from simulation.faults import Crash, Faults, Process
 from simulation.memory import MemoryLog, MemoryObjects, MemoryView, Shard
-from simulation.referee import Broken, Judge, expect, word
+from simulation.referee import Broken, Referee, expect, word
 from simulation.scheduler import Scheduler
 from unpoison.client.reader import read_all
 from unpoison.core.errors import Unavailable
@@ -155,7 +155,7 @@ class Run:
             self.scheduler.close()
             logging.disable(logging.NOTSET)
         self.fingerprint = zlib.crc32(repr((self.calls, self.trace, self.log.arrivals, self.witness.reads)).encode())
-        Judge(self).judge()
+        Referee(self).judge()
 
 
 def simulate(seed):
@@ -164,8 +164,6 @@ def simulate(seed):
     try:
         run.play()
     except Exception as error:
-        error.add_note(
-            f"seed {seed}; repeat it with SIMULATION_SEED={seed} pytest tests/simulation/test_simulation.py -k seeds"
-        )
+        error.add_note(f"seed {seed}; repeat it with SIMULATION_SEED={seed} pytest tests/simulation -k seeds")
         raise
     return run

@@ -10,8 +10,8 @@ from unpoison.client import producer
 from unpoison.client.admin import result_name
 from unpoison.client.reader import read_all
 from unpoison.core.errors import HistoryGap
-from unpoison.history.round_store import Rounds
-from unpoison.history.segments import Records
+from unpoison.history.round_store import RoundStore
+from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
 from unpoison.storage.clock import Clock
 from unpoison_journal import Journal
@@ -87,7 +87,7 @@ def before_next(adapter, name, interlude):
 def test_a_view_that_runs_ahead_and_falls_back_counts_an_action_once(store, lookup):
     view, rival = store.view, journal(store)
     rival.step()
-    shard, _ = place = send(store, "a")
+    shard, _ = ref = send(store, "a")
     replica = view.shards[shard].copy()
 
     def run_ahead():
@@ -100,20 +100,20 @@ def test_a_view_that_runs_ahead_and_falls_back_counts_an_action_once(store, look
     send(store, "b")
     store.catch_up()
     assert ran_ahead == [[None]]
-    assert producer.verdict_of(store, place).status == "applied"
+    assert producer.verdict_of(store, ref).status == "applied"
     assert dict(read_all(store)) == {"acme": {"n": b"2"}}
 
 
 def test_records_that_move_to_the_archive_during_a_read_are_no_gap(store):
     shard, _ = send(store, "a")
-    cut = store.catch_up()
+    positions = store.catch_up()
 
     def archive_and_trim():
         Snapshotter(store, every_actions=1, every_seconds=60).step()
-        store.log.trim(cut)
+        store.log.trim(positions)
 
     moved = before_next(store.log, "reader", archive_and_trim)
-    assert [offset for part in Records(store).read(shard, 0, 1) for offset, _ in part.records] == [0]
+    assert [offset for part in SegmentReader(store).read(shard, 0, 1) for offset, _ in part.records] == [0]
     assert moved
 
 
@@ -155,7 +155,7 @@ def test_a_new_replayer_sweeps_through_a_refused_action_that_is_pruned(store):
         snapshotter.step()
         replayer.step()
         store.clock.sleep(1)
-    assert Rounds(store).refresh().horizon[shard] > offset
+    assert RoundStore(store).refresh().horizon[shard] > offset
 
     slipped = send(store, "slipped", other, parents=["late"])
     assert producer.verdict_of(store, slipped).status == "applied"
@@ -198,11 +198,11 @@ def test_a_view_is_rebuilt_although_a_prune_deletes_the_base_that_it_starts_from
 def test_records_whose_verdicts_are_pruned_do_not_pass_for_applied(store):
     snapshotter = owner_of_all(store, Snapshotter, every_actions=20, every_seconds=1)
     replayer = owner_of_all(store, Replayer, retention_seconds=100)
-    store.log.trim = lambda cut: None  # As in Kafka, which goes by its own retention.
+    store.log.trim = lambda positions: None  # As in Kafka, which goes by its own retention.
     shard, _ = send(store, "refused", v=2)
     age(store, snapshotter, replayer)
     with pytest.raises(HistoryGap, match="are pruned"):
-        next(Records(store).read(shard, 0, 1))
+        next(SegmentReader(store).read(shard, 0, 1))
 
 
 def test_a_committed_command_whose_history_is_pruned_is_reported_and_holds_up_nothing(store):

@@ -27,7 +27,7 @@ def commit(view, start, end, values=None, tails=None, **more):
 
 
 def state(view):
-    return {slot: data for slot, data in view.scan(0, None)[1].items() if data is not None}
+    return {key_ref: data for key_ref, data in view.scan(0, None)[1].items() if data is not None}
 
 
 def test_log_keeps_each_shard_in_order(store):
@@ -107,17 +107,17 @@ def test_view_answers_other_calls_beside_a_commit_and_after_one_that_nobody_awai
 
 
 def test_view_grows_lists_and_scans_by_prefix(store):
-    view, slot = store.view, (ODD, ODD)
-    commit(view, None, 1, {slot: b"[]", ("a", "bc"): b"1", ("ab", "c"): b"2", ("a", "bd"): b"3", ("a", "c"): b"4"})
-    commit(view, 1, 2, {("a", "bd"): None}, {slot: b"[1,2]"})
-    commit(view, 2, 3, tails={slot: b"[[3]]"})
-    assert view.values(0, [slot])[1] == [b"[1,2,[3]]"]
-    assert view.values(0, [slot], shallow=True)[1] == [b"[]"]
+    view, key_ref = store.view, (ODD, ODD)
+    commit(view, None, 1, {key_ref: b"[]", ("a", "bc"): b"1", ("ab", "c"): b"2", ("a", "bd"): b"3", ("a", "c"): b"4"})
+    commit(view, 1, 2, {("a", "bd"): None}, {key_ref: b"[1,2]"})
+    commit(view, 2, 3, tails={key_ref: b"[[3]]"})
+    assert view.values(0, [key_ref])[1] == [b"[1,2,[3]]"]
+    assert view.values(0, [key_ref], shallow=True)[1] == [b"[]"]
     assert view.scan(0, ("a", "b"))[1] == {("a", "bc"): b"1"}
     assert view.scan(0, None, ("a", "bc"), 2)[1] == {("a", "c"): b"4", ("ab", "c"): b"2"}
-    commit(view, 3, 4, {slot: b"[0]"})
-    commit(view, 4, 5, tails={slot: b"[9]"})
-    assert view.scan(0, (ODD, "a\0"))[1] == {slot: b"[0,9]"}
+    commit(view, 3, 4, {key_ref: b"[0]"})
+    commit(view, 4, 5, tails={key_ref: b"[9]"})
+    assert view.scan(0, (ODD, "a\0"))[1] == {key_ref: b"[0,9]"}
 
 
 def test_view_answers_ranges_and_fields_only_from_its_cut(store):
@@ -154,7 +154,7 @@ def test_view_shows_a_stage_only_once_it_is_taken_over_whole(store):
     assert commit(view, 4, 5, stage=("back", 1)) == "done"
     for _ in ("before settling", "after"):
         assert state(view) == {gone: b"7", grown: b"[1,2]", new: b"3", kept: b"1"}
-        view.settle(0)
+        view.tidy(0)
 
 
 def test_view_wakes_those_who_wait(store):

@@ -135,7 +135,7 @@ def _live(case, point, pipe):
         shop.fetch_prices()
         if case.role != "agent":
             shop.serve(case.orders)
-            eventually(lambda: effects.noticed(swarm._store))
+            eventually(lambda: effects.compensations_posted(swarm._store))
         arm(swarm._store, client, THREADS[case.role], point, pipe)
         if case.role == "agent":
             shop.serve(case.orders)

@@ -21,7 +21,7 @@ import unpoison
 from support.worlds import action, eventually
 from unpoison.client import admin
 from unpoison.core.progress import quiet
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.langgraph import attach
 from unpoison.records import approvals
 from unpoison.records.findings import read_cases
@@ -55,7 +55,7 @@ def fill(swarm, skip):
         return admin.send(store, {**operator.envelope(store), "by": "sample", "command": name, **fields}, quiet)
 
     swarm.publish(action(f"old{n}", f"p{n % 10}", ("incr", "n", 1), ("append", "log", n)) for n in range(100))
-    eventually(lambda: skip(WINDOW / 2) or min(Rounds(store).refresh().horizon) > 0)
+    eventually(lambda: skip(WINDOW / 2) or min(RoundStore(store).refresh().horizon) > 0)
     swarm.publish(
         [
             action("price", "rates", ("set", "eur", 110), ("set", "exact", 2**80)),

@@ -64,7 +64,7 @@ def finding(source: Source, check: str, suspicion: Suspicion) -> Finding:
     )
 
 
-class Examiner:
+class CheckRunner:
     """`model` holds unless the config says otherwise. `recall` gives an earlier action's output."""
 
     def __init__(self, config: Config, *, model: bool, recall: Callable[[Source], Any]) -> None:
@@ -97,9 +97,9 @@ class Examiner:
         config, options, threads = self._config, self._config.options, self._threads
         foreign = load_plugins(options.off, BUILT_IN, self._notices)
         if config.judge:
-            from unpoison_detector.llm_check import Judge
+            from unpoison_detector.llm_check import LlmCheck
 
-            foreign["judge"] = Judge(config.judge, config.judge_key, threads, options.check_seconds)
+            foreign["judge"] = LlmCheck(config.judge, config.judge_key, threads, options.check_seconds)
         self._guarded = [Guarded(check, options.check_seconds) for check in foreign.values()]
         checks: dict[str, Check | None] = {
             "schema": config.schemas,
@@ -121,7 +121,7 @@ class Examiner:
     def _accuse(self, check: str, source: Source, suspicion: Suspicion) -> None:
         self._earlier.append((source, check, suspicion))
 
-    def examine(self, action: Action, shard: int, offset: int) -> list[Finding]:
+    def run_checks(self, action: Action, shard: int, offset: int) -> list[Finding]:
         """Findings on this action, and on earlier ones that it gives away. Only an action with none is learned from."""
         subject = Subject(action, shard, offset)
         subject.survey()
@@ -147,9 +147,9 @@ class Examiner:
             subject.survey()
             learner.vouch(subject)
 
-    def settle(self, due: list[Waiting], tools: Mapping[str, str | None]) -> list[Finding]:
+    def resolve(self, due: list[Waiting], tools: Mapping[str, str | None]) -> list[Finding]:
         """Decide on results that have waited long enough for their calls."""
-        self._earlier += [(source, "orphan", suspicion) for source, suspicion in self.orphans.settle(due, tools)]
+        self._earlier += [(source, "orphan", suspicion) for source, suspicion in self.orphans.resolve(due, tools)]
         return self._accused()
 
     def _accused(self) -> list[Finding]:
@@ -177,7 +177,9 @@ class Examiner:
             learner.windows.adopt(getattr(learned, name), self._removed)
         self._threads.adopt(learned.threads)
         self.orphans.linked |= learned.linked
-        self._counters.values |= {slot: one for slot, one in learned.counts.items() if ahead(slot.partition("\0")[0])}
+        self._counters.values |= {
+            key_ref: one for key_ref, one in learned.counts.items() if ahead(key_ref.partition("\0")[0])
+        }
         self._counters.forget(self._removed)
         self.orphans.waiting |= {one.source.origin: one for one in learned.waiting if ahead(one.source.partition)}
 

@@ -1,11 +1,11 @@
 """The embedded detector: reads the log itself, with no Faust."""
 
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 from unpoison.history.store import Store
 from unpoison.records.findings import post_checked
 from unpoison.storage.log import Fetched
 from unpoison_detector.config import Config
-from unpoison_detector.pipeline import BATCH_RECORDS, Inspector
+from unpoison_detector.pipeline import BATCH_RECORDS, Pipeline
 
 _BUSY_RECORDS = 500
 
@@ -13,11 +13,11 @@ _BUSY_RECORDS = 500
 class Detector:
     def __init__(self, store: Store, config: Config) -> None:
         self.ready = False
-        self._store, self._inspector = store, Inspector(store, config, model=False)
+        self._store, self._pipeline = store, Pipeline(store, config, model=False)
         self._group, self._reader = store.log.group("detector", "actions"), store.log.reader("actions")
         self._reading = False
         self._batches: list[Fetched] = []
-        self._posted: Cut | None = None
+        self._posted: Positions | None = None
 
     def step(self, wait_seconds: float = 0) -> bool:
         """Check the records at hand. Returns whether there were any."""
@@ -30,10 +30,10 @@ class Detector:
         return count > 0
 
     def _work(self) -> int:
-        inspector = self._inspector
+        pipeline = self._pipeline
         if not self._reading:
-            inspector.restore()
-            for shard, position in inspector.positions.items():
+            pipeline.restore()
+            for shard, position in pipeline.positions.items():
                 self._reader.seek(shard, position)
             self._reading = True
         batches = self._batches = self._batches or self._reader.poll(0, BATCH_RECORDS)
@@ -41,16 +41,16 @@ class Detector:
             if batch.trimmed:
                 batch.position = self._store.log.starts("actions")[batch.shard]
                 self._reader.seek(batch.shard, batch.position)
-        if inspector.inspect(batches):
+        if pipeline.process(batches):
             self._batches = []
-        if (cut := tuple(inspector.positions.values())) != self._posted:
-            post_checked(self._store, cut)
-            self._posted = cut
+        if (positions := tuple(pipeline.positions.values())) != self._posted:
+            post_checked(self._store, positions)
+            self._posted = positions
         return sum(len(batch.records) or 1 for batch in batches)
 
     def close(self) -> None:
         try:
-            self._inspector.close()
+            self._pipeline.close()
         finally:
             self._reader.close()
             self._group.close()

@@ -1,4 +1,4 @@
-"""The detector on Kafka: a Faust application feeds the inspector.
+"""The detector on Kafka: a Faust application feeds the pipeline.
 
 Faust's loop has a thread of its own, so that a slow check or a server that is down never stalls the group.
 """
@@ -17,7 +17,7 @@ from unpoison.storage.credentials import KafkaAccess
 from unpoison.storage.log import Fetched
 from unpoison_detector.app import make_app
 from unpoison_detector.config import Config
-from unpoison_detector.pipeline import BATCH_RECORDS, Inspector
+from unpoison_detector.pipeline import BATCH_RECORDS, Pipeline
 
 _POLL_SECONDS = 0.05
 _STOP_SECONDS = 10
@@ -75,7 +75,7 @@ class StreamingDetector:
     def __init__(self, store: Store, config: Config, *, servers: str, name: str, access: KafkaAccess) -> None:
         self.ready = False
         self._servers, self._name, self._access = servers, name, access
-        self._inspector = Inspector(store, config)
+        self._pipeline = Pipeline(store, config)
         self._feed: _Feed | None = None
         self._outage = ""
         self._events: list[EventT[bytes]] = []
@@ -92,14 +92,14 @@ class StreamingDetector:
                 while len(self._events) < BATCH_RECORDS:
                     self._events.append(feed.events.get_nowait())
         events = self._events
-        if self._inspector.inspect(_batches(events)) and events:
+        if self._pipeline.process(_batches(events)) and events:
             feed.checked.put(events)
             self._events = []
         return bool(events)
 
     def _running(self) -> _Feed:
         if self._feed is None:
-            self._inspector.restore()
+            self._pipeline.restore()
             self._feed = _Feed(self._servers, self._name, self._access)
             self._feed.start()
         elif not self._feed.is_alive():
@@ -112,7 +112,7 @@ class StreamingDetector:
 
     def close(self) -> None:
         try:
-            self._inspector.close()
+            self._pipeline.close()
         finally:
             if self._feed:
                 self._feed.stopping = True

@@ -35,7 +35,7 @@ class _NoRedirect(urllib.request.HTTPRedirectHandler):
         return None
 
 
-class Judge:
+class LlmCheck:
     def __init__(self, options: JudgeOptions, key: str, threads: Threads, seconds: float) -> None:
         self._options, self._key, self._threads, self._seconds = options, key, threads, seconds
         self._opener = urllib.request.build_opener(_NoRedirect)

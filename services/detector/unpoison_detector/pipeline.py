@@ -14,14 +14,14 @@ from unpoison.core.values import TAG, from_plain
 from unpoison.history import blobs
 from unpoison.history.archive import Segment
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
-from unpoison.history.segments import Records
+from unpoison.history.round_store import RoundStore
+from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
 from unpoison.records.findings import decisions
 from unpoison.storage.log import Fetched
 from unpoison_detector import checkpoint
 from unpoison_detector.announcer import Announcer
-from unpoison_detector.check_runner import FAILED, Examiner, finding, untag
+from unpoison_detector.check_runner import FAILED, CheckRunner, finding, untag
 from unpoison_detector.checks import Source, Suspicion, clip, origin_of
 from unpoison_detector.config import Config
 
@@ -35,12 +35,12 @@ _TAG = TAG.encode()
 logger = logging.getLogger(__name__)
 
 
-class Inspector:
+class Pipeline:
     def __init__(self, store: Store, config: Config, *, model: bool = True) -> None:
         self.positions = dict.fromkeys(range(store.layout.shards), 0)
-        self._store, self._examiner = store, Examiner(config, model=model, recall=self._recall)
+        self._store, self._runner = store, CheckRunner(config, model=model, recall=self._recall)
         self._call_seconds = config.options.call_seconds
-        self._announcer, self._rounds, self._round = Announcer(store), Rounds(store), 0
+        self._announcer, self._rounds, self._round = Announcer(store), RoundStore(store), 0
         self._decisions = decisions(store)
         self._dismissed: set[str] = set()
         self._unpublished: list[Finding] = []
@@ -52,20 +52,18 @@ class Inspector:
         self._refresh()
         stored, shard_of = checkpoint.load(self._store), self._store.layout.shard_of
         ahead = {shard: position for shard, position in stored.positions.items() if position > self.positions[shard]}
-        self._examiner.adopt(stored.learned, lambda partition: shard_of(partition) in ahead)
+        self._runner.adopt(stored.learned, lambda partition: shard_of(partition) in ahead)
         # Only at the start: a detector that runs beside another learns from each dismissal itself.
         if not any(self.positions.values()):
             self._dismissed |= stored.dismissed
         self.positions |= ahead
 
     def _refresh(self) -> None:
-        ledger = self._rounds.refresh()
-        if ledger.round != self._round:
-            held = enumerate(ledger.held(ledger.round))
-            self._examiner.hold_out(
-                frozenset(origin_of(shard, offset) for shard, offsets in held for offset in offsets)
-            )
-            self._round = ledger.round
+        recoveries = self._rounds.refresh()
+        if recoveries.round != self._round:
+            held = enumerate(recoveries.held(recoveries.round))
+            self._runner.hold_out(frozenset(origin_of(shard, offset) for shard, offsets in held for offset in offsets))
+            self._round = recoveries.round
 
     def _learn_from_dismissals(self) -> None:
         """Flagged actions teach nothing, so without this a tool that has changed for good would be flagged for good."""
@@ -74,10 +72,10 @@ class Inspector:
             for check, shard, offset in self._announcer.find(new):
                 if action := self._action_at(shard, offset):
                     untag(action)
-                    self._examiner.vouch(check, action, shard, offset)
+                    self._runner.vouch(check, action, shard, offset)
             self._dismissed.update(new)
 
-    def inspect(self, batches: Sequence[Fetched]) -> bool:
+    def process(self, batches: Sequence[Fetched]) -> bool:
         """Check up to the end of each batch. Returns whether that is done and durable; if not, call again with the same.
 
         Records before a batch that nobody has checked are read from history first.
@@ -90,15 +88,15 @@ class Inspector:
             self._refresh()
             self._learn_from_dismissals()
             self._changed = True
-            self._examine_all(segments)
-        self._settle()
+            self._check_segments(segments)
+        self._resolve_orphans()
         if self._unpublished:
             self._publish()
         if clock.ticks() - self._saved_at > _CHECKPOINT_SECONDS:
             self._save()
         return all(self.positions[batch.shard] >= batch.position for batch in batches)
 
-    def _examine_all(self, segments: dict[int, Segment]) -> None:
+    def _check_segments(self, segments: dict[int, Segment]) -> None:
         """Stops early if the checks are slow, so that findings go out and the service can be stopped."""
         # Shards have no common order, and baselines are shared. Taking them in step is nearest to how they were written.
         ordered = sorted(
@@ -110,13 +108,13 @@ class Inspector:
         deadline = self._store.clock.ticks() + _SLICE_SECONDS
         for _, shard, offset, record in ordered:
             if offset not in skipped[shard]:
-                self._unpublished += self._examine(shard, offset, record)
+                self._unpublished += self._check_record(shard, offset, record)
             self.positions[shard] = offset + 1
             if self._store.clock.ticks() > deadline:
                 break
         else:
             self.positions |= {shard: segment.end for shard, segment in segments.items()}
-        for notice in self._examiner.notices:
+        for notice in self._runner.notices:
             if notice not in self._noticed:
                 self._noticed.add(notice)
                 logger.warning("%s", notice)
@@ -131,7 +129,7 @@ class Inspector:
         store, shard, start, end = self._store, batch.shard, self.positions[batch.shard], batch.position
         if not store.reached(shard, end, _JOURNAL_SECONDS):
             raise Unavailable(f"the detector is waiting for the verdicts of shard {shard}. Check that a journal runs.")
-        if start < (horizon := min(self._rounds.ledger.horizon[shard], end)):
+        if start < (horizon := min(self._rounds.recoveries.horizon[shard], end)):
             logger.warning("shard %d: offsets %d to %d were pruned, and stay unchecked.", shard, start, horizon - 1)
             return Segment(start=start, end=horizon, records=[], verdicts={})
         if self._continues(batch):
@@ -140,7 +138,7 @@ class Inspector:
                 start=start, end=end, records=records, verdicts=ViewLineage(store).verdicts(shard, start, end)
             )
         try:
-            return next(Records(store).read(shard, start, end))
+            return next(SegmentReader(store).read(shard, start, end))
         except HistoryGap:
             resume = min(max(store.log.starts("actions")[shard], start + 1), end)
             logger.error(
@@ -148,7 +146,7 @@ class Inspector:
             )
             return Segment(start=start, end=resume, records=[], verdicts={})
 
-    def _examine(self, shard: int, offset: int, record: bytes) -> list[Finding]:
+    def _check_record(self, shard: int, offset: int, record: bytes) -> list[Finding]:
         pointer = decode_accepted(record)
         if is_own(pointer.partition):
             return []
@@ -159,7 +157,7 @@ class Inspector:
             return [finding(source, "blob" + FAILED, Suspicion(0.0, f"this action could not be checked: {error}"))]
         if pointer.blob or _TAG in record or b"\\u00" in record:
             untag(action)
-        return self._examiner.examine(action, shard, offset)
+        return self._runner.run_checks(action, shard, offset)
 
     def _action_at(self, shard: int, offset: int) -> Action | None:
         """None if history no longer has it."""
@@ -172,9 +170,9 @@ class Inspector:
         action = self._action_at(source.shard, source.offset)
         return from_plain(action.output) if action else None
 
-    def _settle(self) -> None:
+    def _resolve_orphans(self) -> None:
         """Look, on every shard, for the calls of results that have waited long enough."""
-        if not (waiting := list(self._examiner.orphans.waiting.values())):
+        if not (waiting := list(self._runner.orphans.waiting.values())):
             return
         now, due = self._store.clock.now(), []
         for number, one in enumerate(waiting):
@@ -182,12 +180,12 @@ class Inspector:
             if now - one.since >= self._call_seconds or len(waiting) - number > _MAX_WAITING:
                 due.append(one)
         if due:
-            lineage, cut = ViewLineage(self._store), self._store.catch_up()
-            copies = lineage.find(list({link for one in due for link in one.links()}), cut)
-            entries = lineage.stream([place for found in copies.values() for _, place in found], cut, missing_ok=True)
+            lineage, positions = ViewLineage(self._store), self._store.catch_up()
+            copies = lineage.find(list({link for one in due for link in one.links()}), positions)
+            entries = lineage.stream([ref for found in copies.values() for _, ref in found], positions, missing_ok=True)
             tools: dict[str, str | None] = {identity: None for identity, found in copies.items() if found}
             tools |= {entry.action.id: entry.action.name for entry in entries if entry.action.kind == "tool_call"}
-            self._unpublished += self._examiner.settle(due, tools)
+            self._unpublished += self._runner.resolve(due, tools)
             self._changed = True
 
     def _publish(self) -> None:
@@ -204,14 +202,14 @@ class Inspector:
         if self._changed:
             # Two detectors may race here. The loser's positions fall back, which only costs a second look.
             self.restore()
-            learned = self._examiner.dump()
+            learned = self._runner.dump()
             checkpoint.save(
                 self._store, checkpoint.Checkpoint(positions=self.positions, learned=learned, dismissed=self._dismissed)
             )
         self._changed, self._saved_at = False, self._store.clock.ticks()
 
     def close(self) -> None:
-        self._examiner.close()
+        self._runner.close()
         # Whatever cannot be stored now is checked again at the next start.
         with suppress(Unavailable):
             self._save()

@@ -13,7 +13,7 @@ from unpoison.core.layout import Layout
 from unpoison.core.own_partitions import is_own
 from unpoison.core.values import TAG
 from unpoison.formats.documents import Document, Unreadable
-from unpoison_detector.check_runner import Examiner, untag
+from unpoison_detector.check_runner import CheckRunner, untag
 from unpoison_detector.config import Config
 
 _LAYOUT = Layout("scan", 1)
@@ -31,7 +31,7 @@ class Scanned(NamedTuple):
 def scan(items: Iterable[Document | Unreadable], config: Config, tick: Callable[[], None] = lambda: None) -> Scanned:
     # Standard input cannot be read again, as the log can.
     outputs: dict[int, Any] = {}
-    examiner = Examiner(config, model=True, recall=lambda source: outputs.get(source.offset))
+    runner = CheckRunner(config, model=True, recall=lambda source: outputs.get(source.offset))
     findings: dict[str, Finding] = {}
     seen: set[tuple[str, str]] = set()
     tools: dict[str, str | None] = {}
@@ -46,12 +46,12 @@ def scan(items: Iterable[Document | Unreadable], config: Config, tick: Callable[
                 tools[action.id] = action.name if action.kind == "tool_call" else None
                 outputs[len(seen)] = action.output
                 outputs.pop(len(seen) - _OUTPUTS_KEPT, None)
-                for found in examiner.examine(action, 0, len(seen)):
+                for found in runner.run_checks(action, 0, len(seen)):
                     findings.setdefault(found.id, found)
-        findings |= {found.id: found for found in examiner.settle(list(examiner.orphans.waiting.values()), tools)}
+        findings |= {found.id: found for found in runner.resolve(list(runner.orphans.waiting.values()), tools)}
     finally:
-        examiner.close()
-    return Scanned(sorted(findings.values(), key=lambda found: found.offset), len(seen), skipped, examiner.notices)
+        runner.close()
+    return Scanned(sorted(findings.values(), key=lambda found: found.offset), len(seen), skipped, runner.notices)
 
 
 def _action(document: Document) -> Action | Unreadable:

@@ -9,13 +9,13 @@ from unpoison.core import fold
 from unpoison.core.action import Action
 from unpoison.core.decoder import Invalid, decode, salvage
 from unpoison.core.errors import Corrupt, HistoryGap
-from unpoison.core.layout import Slot
-from unpoison.core.recovery_index import Carriers
-from unpoison.core.rounds import Carrier
+from unpoison.core.layout import KeyRef
+from unpoison.core.recovery_index import RefusedLinks
+from unpoison.core.rounds import RefusedLink
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.history import blobs, index
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.segments import Records
+from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
 from unpoison.storage.view import Batch, Head
 
@@ -58,14 +58,14 @@ def _blob(store: Store, shard: int, offset: int, digest: str) -> bytes:
     try:
         return blobs.fetch(store.objects, digest)
     except (Corrupt, HistoryGap):
-        for segment in Records(store).archived(shard, offset, offset + 1):
+        for segment in SegmentReader(store).archived(shard, offset, offset + 1):
             verdict = segment.verdicts.get(offset, APPLIED)
             if verdict.status != "duplicate" and verdict.reason != "invalid":
                 raise
     return blobs.admit(store.objects, digest)
 
 
-class Folding:
+class BatchBuilder:
     """Turns parsed records into the batch that takes a shard's view past them.
 
     Another journal may have taken the view further. Nothing of that may enter the batch, because the view can fall
@@ -77,19 +77,19 @@ class Folding:
         store: Store,
         shard: int,
         head: Head,
-        carriers: Carriers,
+        refused_links: RefusedLinks,
         compressor: zstandard.ZstdCompressor,
-        remembered: dict[Slot, bytes | None],
+        remembered: dict[KeyRef, bytes | None],
     ) -> None:
         """`remembered` has some values as of `head`, which saves asking for them. It is brought up to the batch's end."""
         self._remembered = remembered
         self.verdicts: dict[int, Verdict] = {}
-        self._store, self._shard, self._head, self._carriers = store, shard, head, carriers
+        self._store, self._shard, self._head, self._refused_links = store, shard, head, refused_links
         self._indexer = index.Indexer(compressor)
 
     def read(self, records: Sequence[Parsed], horizon: int) -> None:
         """Ask the view all that the batch needs. Copies below `horizon` are forgotten, even if not yet deleted."""
-        self._actions, self._duplicates = self._judge(records, horizon)
+        self._actions, self._duplicates = self._assign_verdicts(records, horizon)
         self._ops = [
             (offset, (action.partition, op.key), op)
             for offset, action, accepted, _, _ in self._actions
@@ -121,7 +121,7 @@ class Folding:
             index=indexer.lines,
         )
 
-    def _judge(self, records: Sequence[Parsed], horizon: int) -> tuple[list[index.Indexed], dict[int, int]]:
+    def _assign_verdicts(self, records: Sequence[Parsed], horizon: int) -> tuple[list[index.Indexed], dict[int, int]]:
         store, shard, round = self._store, self._shard, self._head.round
         ids = [action.id for _, _, action, _, _ in records if action]
         stored = store.view.fields({shard: ["i" + identity for identity in ids]}, store.at(shard, self._head.position))
@@ -141,8 +141,8 @@ class Folding:
                         continue
                     copies = earlier + copies
                 seen[action.id] = copies
-                if round and (taints := self._carriers.taints(action, round)):
-                    verdict = self._carry(offset, action, taints, verdict)
+                if round and (taints := self._refused_links.taints(action, round)):
+                    verdict = self._refuse_as_tainted(offset, action, taints, verdict)
                 if verdict is not None:  # A refused action is kept for its links alone.
                     record = msgspec.json.encode(
                         msgspec.structs.replace(action, ops=(), input=None, output=None, blob=None)
@@ -152,28 +152,30 @@ class Folding:
                 self.verdicts[offset] = verdict
         return indexed, duplicates
 
-    def _carry(self, offset: int, action: Action, taints: dict[str, str], verdict: Verdict | None) -> Verdict:
+    def _refuse_as_tainted(
+        self, offset: int, action: Action, taints: dict[str, str], verdict: Verdict | None
+    ) -> Verdict:
         for recovery in taints:
-            self._carriers.add(action.id, recovery)
-            self._indexer.carrier(Carrier(action.id, recovery, offset))
+            self._refused_links.add(action.id, recovery)
+            self._indexer.link(RefusedLink(action.id, recovery, offset))
         recovery, how = min(taints.items())
         return verdict or Verdict("refused", "tainted", f"{how}, which the recovery {recovery!r} took out")
 
-    def _values(self, needed: list[Slot]) -> dict[Slot, bytes | None]:
+    def _values(self, needed: list[KeyRef]) -> dict[KeyRef, bytes | None]:
         remembered = self._remembered
-        stored = {slot: remembered[slot] for slot in needed if slot in remembered}
-        if slots := [slot for slot in needed if slot not in stored]:
-            head, values = self._store.view.values(self._shard, slots, shallow=True)
+        stored = {key_ref: remembered[key_ref] for key_ref in needed if key_ref in remembered}
+        if key_refs := [key_ref for key_ref in needed if key_ref not in stored]:
+            head, values = self._store.view.values(self._shard, key_refs, shallow=True)
             if head is None or head.position != self._head.position:
                 raise Moved
-            stored.update(zip(slots, values, strict=True))
+            stored.update(zip(key_refs, values, strict=True))
         return stored
 
     def _fold(self) -> fold.Writes:
         delta = fold.Delta(self._stored)
         state, apply = delta.state, fold.apply
-        for offset, slot, op in self._ops:
-            if misfit := apply(state, slot, op):
+        for offset, key_ref, op in self._ops:
+            if misfit := apply(state, key_ref, op):
                 earlier = self.verdicts.get(offset, APPLIED).misfits
                 self.verdicts[offset] = Verdict("applied", misfits=(*earlier, misfit)[:_MISFITS_KEPT])
         writes = delta.writes()
@@ -184,9 +186,9 @@ class Folding:
         remembered = self._remembered
         if len(remembered) > _REMEMBERED_KEYS:
             remembered.clear()
-        for slot in writes.values.keys() & remembered.keys():
-            del remembered[slot]
-        for slot in self._stored:
-            data = writes.values.get(slot, b"[]")  # Only a list that has at most grown is not among the values.
+        for key_ref in writes.values.keys() & remembered.keys():
+            del remembered[key_ref]
+        for key_ref in self._stored:
+            data = writes.values.get(key_ref, b"[]")  # Only a list that has at most grown is not among the values.
             if data is None or len(data) <= _REMEMBERED_BYTES:
-                remembered[slot] = data
+                remembered[key_ref] = data

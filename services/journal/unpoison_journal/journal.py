@@ -8,11 +8,11 @@ from itertools import islice
 from msgspec.structs import replace
 
 from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
-from unpoison.core.layout import Place
+from unpoison.core.layout import RecordRef
 from unpoison.core.verdicts import APPLIED, Verdict
-from unpoison.history.round_parts import Preloading
-from unpoison.history.round_store import BARRIER_SECONDS, Rounds
-from unpoison.history.segments import Records
+from unpoison.history.round_parts import PartLoader
+from unpoison.history.round_store import BARRIER_SECONDS, RoundStore
+from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
 from unpoison.storage.log import Fetched
 from unpoison.storage.view import Batch, Head
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 class Journal:
     def __init__(self, store: Store) -> None:
         self.ready = False
-        self._store, self._rounds = store, Rounds(store)
+        self._store, self._rounds = store, RoundStore(store)
         self._group = store.log.group("journal", "actions")
         self._reader = store.log.reader("actions")
         self._shards: dict[int, ShardJournal] = {}
@@ -42,9 +42,9 @@ class Journal:
         """Shards that the reader is not following: their backlog is full, or the log has trimmed their position."""
         self._trimmed: set[int] = set()
         self._reached: dict[int, int] = {}
-        self._standing_since: dict[int, float] = {}
+        self._paused_since: dict[int, float] = {}
         self._checked: float | None = None
-        self._preloading = Preloading(store, self._rounds)
+        self._preloading = PartLoader(store, self._rounds)
 
     def step(self, wait_seconds: float = 0) -> bool:
         """Do the work at hand, after waiting for some if there is none. Returns whether a shard moved."""
@@ -55,7 +55,7 @@ class Journal:
             for first in range(0, len(busy), _SHARDS_AT_ONCE):
                 self._fold(busy[first : first + _SHARDS_AT_ONCE])
             for shard, journal in list(self._shards.items()):
-                if journal.has_to_forget and not journal.standing:
+                if journal.has_to_forget and not journal.paused_at:
                     busy.append(shard)
                     self._advance(shard, journal.forget)
             return self._pass_barriers() or bool(busy)
@@ -63,9 +63,9 @@ class Journal:
             self._release_all()
             raise
 
-    def judge(self, place: Place, record: bytes) -> Verdict | None:
+    def fold_now(self, ref: RecordRef, record: bytes) -> Verdict | None:
         """Fold a record that this process has just appended, without reading it back. None unless it is the next one."""
-        shard, offset = place
+        shard, offset = ref
         journal = self._shards.get(shard)
         if journal is None or not journal.head.position == journal.fetched == offset or shard in self._detached:
             return None
@@ -88,7 +88,7 @@ class Journal:
             finishes = {shard: journal.write(sent) for shard, journal in journals.items() if shard in self._shards}
             if loaded:
                 self._poll(0)
-                for journal in islice((one for one in self._shards.values() if not one.standing), _SHARDS_AT_ONCE):
+                for journal in islice((one for one in self._shards.values() if not one.paused_at), _SHARDS_AT_ONCE):
                     with suppress(HistoryGap):  # The next `read` meets it again, where a prune can explain it.
                         journal.parse_ahead()
             for shard, finish in finishes.items():
@@ -102,7 +102,7 @@ class Journal:
             self._release(shard)
         except HistoryGap:
             # A view that is catching up may need a base that a later prune has deleted. It starts from the new one.
-            base = self._rounds.ledger.base(shard, self._shards[shard].head.position)
+            base = self._rounds.recoveries.base(shard, self._shards[shard].head.position)
             if self._rounds.refresh().horizon[shard] <= base.position:
                 raise
             self._release(shard)
@@ -137,7 +137,7 @@ class Journal:
         self._checked = now if self._shards.keys() == owned else None
 
     def _open(self, shard: int, head: Head | None) -> None:
-        store, ledger = self._store, self._rounds.ledger
+        store, recoveries = self._store, self._rounds.recoveries
         if head is None or head.position < self._reached.get(shard, 0):
             # Readers are turned away until the view is again as far as the log is now.
             end = store.log.ends("actions")[shard]
@@ -148,9 +148,9 @@ class Journal:
                 logger.info("shard %d: building the view from position %d to %d", shard, head.position, end)
         if head.position < head.ready_at or not self.ready:
             self._rounds.refresh()
-        prunes = len(ledger.prunes)
+        prunes = len(recoveries.prunes)
         try:
-            if (head := restored(store, ledger, shard, head)) is None:
+            if (head := restored(store, recoveries, shard, head)) is None:
                 return
         except Corrupt:
             if len(self._rounds.refresh().prunes) == prunes:
@@ -158,7 +158,7 @@ class Journal:
             return  # A later prune has deleted the base. The next try starts from the new one.
         self._reached[shard] = head.position
         self._shards[shard] = ShardJournal(store, self._rounds, shard, head)
-        if head.kept and head.position < ledger.prunes[-1].barriers[shard]:
+        if head.kept and head.position < recoveries.prunes[-1].barriers[shard]:
             self._trimmed.add(shard)  # Only the archive knows the duplicates of what is pruned.
             self._detached.add(shard)
         else:
@@ -168,8 +168,8 @@ class Journal:
         for shard in sorted(self._detached):
             if not self._shards[shard].pending:
                 self._refill(shard)
-        standing = any(journal.standing for journal in self._shards.values())
-        timeout = min(wait_seconds, _BARRIER_POLL_SECONDS) if standing else wait_seconds
+        paused_at = any(journal.paused_at for journal in self._shards.values())
+        timeout = min(wait_seconds, _BARRIER_POLL_SECONDS) if paused_at else wait_seconds
         self._poll(0 if any(journal.has_work for journal in self._shards.values()) else timeout)
 
     def _poll(self, timeout_seconds: float) -> None:
@@ -197,7 +197,7 @@ class Journal:
                     f"shard {shard}: the view is at position {journal.fetched}, but the log ends at {end}, so the log "
                     "has lost records. Restore Kafka from a backup."
                 )
-            records = Records(self._store)
+            records = SegmentReader(self._store)
             if segment := next(records.archived(shard, journal.fetched, end), None):
                 journal.pending += segment.records
                 journal.duplicates = {
@@ -214,16 +214,16 @@ class Journal:
         self._reader.seek(shard, journal.fetched)
 
     def _pass_barriers(self) -> bool:
-        waiting = {shard: journal.standing for shard, journal in self._shards.items() if journal.standing}
+        waiting = {shard: journal.paused_at for shard, journal in self._shards.items() if journal.paused_at}
         if not waiting:
-            self._standing_since.clear()
+            self._paused_since.clear()
             return False
         last = max(waiting.values())
-        ledger, now = self._rounds.refresh(last), self._store.clock.ticks()
-        if ledger.decided < last and now - self._standing_since.setdefault(last, now) > BARRIER_SECONDS:
+        recoveries, now = self._rounds.refresh(last), self._store.clock.ticks()
+        if recoveries.decided < last and now - self._paused_since.setdefault(last, now) > BARRIER_SECONDS:
             logger.warning("round %d was not decided within %g s; aborting it", last, BARRIER_SECONDS)
             self._rounds.abort(last)
-        passing = [shard for shard, round in waiting.items() if round <= ledger.decided]
+        passing = [shard for shard, round in waiting.items() if round <= recoveries.decided]
         for shard in passing:
             self._advance(shard, self._shards[shard].resume)
         return bool(passing)

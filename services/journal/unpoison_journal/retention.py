@@ -6,7 +6,7 @@ import msgspec
 import zstandard
 from msgspec.structs import replace
 
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import Horizon
 from unpoison.history import index
 from unpoison.history.archive import Archive
@@ -24,9 +24,9 @@ def forgetting(store: Store, shard: int, head: Head, horizon: int, compressor: z
     """Deletes the lineage of the next few whole pages below the horizon. Indexing them again names their lines."""
     first = head.kept // PAGE_RECORDS
     pages = range(first, min(first + _FORGET_PAGES, horizon // PAGE_RECORDS))
-    start, end, cut = first * PAGE_RECORDS, pages.stop * PAGE_RECORDS, store.at(shard, head.position)
+    start, end, positions = first * PAGE_RECORDS, pages.stop * PAGE_RECORDS, store.at(shard, head.position)
     lineage, indexer = ViewLineage(store), index.Indexer(compressor)
-    entries = lineage.stream([(shard, offset) for offset in range(start, end)], cut, missing_ok=True)
+    entries = lineage.stream([(shard, offset) for offset in range(start, end)], positions, missing_ok=True)
     indexer.actions((entry.offset, entry.action, entry.accepted, b"", ()) for entry in entries)
     for offset, verdict in lineage.verdicts(shard, start, end).items():
         indexer.verdict(offset, verdict)
@@ -37,7 +37,7 @@ def forgetting(store: Store, shard: int, head: Head, horizon: int, compressor: z
         dropped_fields=[f"p{page}" for page in pages],
     )
     names = list(indexer.fields)
-    for name, field in zip(names, store.view.fields({shard: names}, cut)[shard], strict=True):
+    for name, field in zip(names, store.view.fields({shard: names}, positions)[shard], strict=True):
         if name[0] == "i" and (copies := [copy for copy in index.copies(field) if copy[1] >= end]):
             batch.fields[name] = msgspec.json.encode(copies).decode()
         elif name[0] == "i" or field == indexer.fields[name].encode():
@@ -45,17 +45,17 @@ def forgetting(store: Store, shard: int, head: Head, horizon: int, compressor: z
     return batch
 
 
-def restorable(store: Store, ledger: Ledger, shard: int, position: int) -> Horizon | None:
+def restorable(store: Store, recoveries: RecoveryIndex, shard: int, position: int) -> Horizon | None:
     """The horizon past a position below which history may be gone: the last whose round the archive has."""
-    ahead = [prune for prune in ledger.prunes if prune.horizons[shard].position > position]
+    ahead = [prune for prune in recoveries.prunes if prune.horizons[shard].position > position]
     archived = Archive(store.objects, shard).end() if ahead else 0
     return next((prune.horizons[shard] for prune in reversed(ahead) if prune.barriers[shard] < archived), None)
 
 
-def restored(store: Store, ledger: Ledger, shard: int, head: Head) -> Head | None:
+def restored(store: Store, recoveries: RecoveryIndex, shard: int, head: Head) -> Head | None:
     """Takes a view that is below a horizon up to it, in one step. None if it must be looked at again."""
     view = store.view
-    if (horizon := restorable(store, ledger, shard, head.position)) is None:
+    if (horizon := restorable(store, recoveries, shard, head.position)) is None:
         return head
     if head.position:
         view.clear(shard)
@@ -65,13 +65,13 @@ def restored(store: Store, ledger: Ledger, shard: int, head: Head) -> Head | Non
         view.stage(shard, stage, writes, values)
         writes += 1
     indexer = index.Indexer(zstandard.ZstdCompressor())
-    for carrier in horizon.carriers:
-        indexer.carrier(carrier)
-    head = Head(horizon.position, ledger.round_at(shard, horizon.position), head.ready_at, kept=horizon.position)
+    for link in horizon.refused_links:
+        indexer.link(link)
+    head = Head(horizon.position, recoveries.round_at(shard, horizon.position), head.ready_at, kept=horizon.position)
     if (
         view.commit(shard, Batch(start=0, head=head, index=indexer.lines, stage=(stage, writes) if writes else None))
         != "done"
     ):
         return None
-    view.settle(shard)
+    view.tidy(shard)
     return head

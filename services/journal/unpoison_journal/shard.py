@@ -8,18 +8,18 @@ import zstandard
 from msgspec.structs import replace
 
 from unpoison.core import fold
-from unpoison.core.layout import Slot
-from unpoison.core.recovery_index import Carriers
-from unpoison.core.rounds import Barrier, Outcome, decode_barrier, first_differences
+from unpoison.core.layout import KeyRef
+from unpoison.core.recovery_index import RefusedLinks
+from unpoison.core.rounds import Barrier, RoundOutcome, decode_barrier, first_differences
 from unpoison.core.verdicts import BARRIER, Verdict
 from unpoison.history import index
 from unpoison.history.lineage import ViewLineage
 from unpoison.history.rollback import rollback
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.storage.log import Record
 from unpoison.storage.view import Batch, Committed, Head
-from unpoison_journal.batch import Folding, Moved, Parsed, parse
+from unpoison_journal.batch import BatchBuilder, Moved, Parsed, parse
 from unpoison_journal.retention import forgetting
 
 BATCH_RECORDS = 1000
@@ -30,7 +30,7 @@ logger = logging.getLogger(__name__)
 
 
 class ShardJournal:
-    def __init__(self, store: Store, rounds: Rounds, shard: int, head: Head) -> None:
+    def __init__(self, store: Store, rounds: RoundStore, shard: int, head: Head) -> None:
         self.head = head
         self.pending: list[Record] = []
         self.fetched = head.position
@@ -39,25 +39,25 @@ class ShardJournal:
         """Among `pending`, by the archive's word. Their first copies may be pruned."""
         self.verdicts: dict[int, Verdict] = {}
         """Those of the last batch that are anything but plainly applied."""
-        self.standing: int | None = None
+        self.paused_at: int | None = None
         """The round at whose barrier the shard waits."""
         self._store, self._rounds, self._shard = store, rounds, shard
         self._parsed: list[Parsed] = []
         """The first of `pending`."""
-        self._read: tuple[Folding, int] | None = None
+        self._read: tuple[BatchBuilder, int] | None = None
         self._compressor = zstandard.ZstdCompressor(level=1)
-        self._remembered: dict[Slot, bytes | None] = {}
-        self._carriers = Carriers(rounds.refresh(head.round))
-        for carrier in ViewLineage(store).carriers(shard, head.position) if head.round else ():
-            self._carriers.add(carrier.id, carrier.recovery)
+        self._remembered: dict[KeyRef, bytes | None] = {}
+        self._refused_links = RefusedLinks(rounds.refresh(head.round))
+        for link in ViewLineage(store).refused_links(shard, head.position) if head.round else ():
+            self._refused_links.add(link.id, link.recovery)
 
     @property
     def has_work(self) -> bool:
-        return self.standing is None and self.head.position < self.fetched
+        return self.paused_at is None and self.head.position < self.fetched
 
     @property
     def _horizon(self) -> int:
-        for prune in reversed(self._rounds.ledger.prunes):
+        for prune in reversed(self._rounds.recoveries.prunes):
             if prune.round <= self.head.round:
                 return prune.horizons[self._shard].position
         return 0
@@ -102,11 +102,13 @@ class ShardJournal:
         del self.pending[: len(records)]
         position = self.pending[0][0] if self.pending else self.fetched
         if position > self.head.position:
-            folding = Folding(self._store, self._shard, self.head, self._carriers, self._compressor, self._remembered)
+            folding = BatchBuilder(
+                self._store, self._shard, self.head, self._refused_links, self._compressor, self._remembered
+            )
             folding.read(records, self._horizon)
             self._read = folding, position
         if barrier:
-            self.standing = barrier.barrier
+            self.paused_at = barrier.barrier
 
     def write(self, sent: ExitStack) -> Callable[[], None]:
         """The second half: fold what was read, and send it. Returns a function that waits until the view has it."""
@@ -118,7 +120,7 @@ class ShardJournal:
         result = sent.enter_context(self._store.view.committing(self._shard, batch))
 
         def finish() -> None:
-            self._heed(result(), head)
+            self._accept(result(), head)
             self.verdicts = verdicts
             self._tell_operator(verdicts)
 
@@ -132,7 +134,7 @@ class ShardJournal:
         """Pass the barrier, whose round is decided."""
         head = self.head
         self._remembered.clear()
-        outcome = self._rounds.ledger.outcomes.get(self.standing or 0)
+        outcome = self._rounds.recoveries.outcomes.get(self.paused_at or 0)
         indexer = index.Indexer(self._compressor)
         indexer.verdict(head.position, BARRIER)
         batch = Batch(start=head.position, head=replace(head, position=head.position + 1), index=indexer.lines)
@@ -142,30 +144,33 @@ class ShardJournal:
         else:
             self._commit(batch)
         del self.pending[0]
-        self.standing = None
+        self.paused_at = None
 
-    def _is_named_by(self, outcome: Outcome) -> bool:
+    def _is_named_by(self, outcome: RoundOutcome) -> bool:
         """A copy of a barrier lies at another offset, and does nothing."""
         return outcome.barriers[self._shard] == self.head.position
 
-    def _apply(self, batch: Batch, outcome: Outcome) -> None:
+    def _apply(self, batch: Batch, outcome: RoundOutcome) -> None:
         if outcome.staged:
             writes = outcome.staged.writes[self._shard]
             batch.stage = (outcome.staged.name, writes) if writes else None
             if self._commit(batch):
                 return
         # The stage was only a cache. Lineage gives the same values.
-        ledger, shard = self._rounds.ledger, self._shard
-        held = ledger.held(outcome.round)[shard]
-        slots = first_differences(ledger.held(self.head.round)[shard], held)
-        values = rollback(self._store, ledger, shard, slots, held, self.head.position, logger.warning)
-        batch.stage, batch.writes = None, fold.Writes({slot: fold.to_json(value) for slot, value in values.items()})
+        recoveries, shard = self._rounds.recoveries, self._shard
+        held = recoveries.held(outcome.round)[shard]
+        key_refs = first_differences(recoveries.held(self.head.round)[shard], held)
+        values = rollback(self._store, recoveries, shard, key_refs, held, self.head.position, logger.warning)
+        batch.stage, batch.writes = (
+            None,
+            fold.Writes({key_ref: fold.to_json(value) for key_ref, value in values.items()}),
+        )
         self._commit(batch)
 
     def _commit(self, batch: Batch) -> bool:
-        return self._heed(self._store.view.commit(self._shard, batch), batch.head)
+        return self._accept(self._store.view.commit(self._shard, batch), batch.head)
 
-    def _heed(self, result: Committed, head: Head) -> bool:
+    def _accept(self, result: Committed, head: Head) -> bool:
         if result == "moved":
             raise Moved
         if result == "done":

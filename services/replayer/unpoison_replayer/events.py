@@ -34,12 +34,12 @@ class Events:
             data = msgspec.json.encode({"v": 1, "id": self._command, **short, "truncated": True})
         self._store.log.append("events", [(0, self._command, data)])
 
-    def running(self, stage: str, done: int = 0, total: int = 0) -> None:
+    def running(self, activity: str, done: int = 0, total: int = 0) -> None:
         now = self._store.clock.ticks()
-        if self._said is None or now - self._said >= _PROGRESS_SECONDS or stage == REPAIRED:
+        if self._said is None or now - self._said >= _PROGRESS_SECONDS or activity == REPAIRED:
             self._said = now
             try:
-                self._say({"status": "running", "stage": stage, "done": done, "total": total})
+                self._say({"status": "running", "stage": activity, "done": done, "total": total})
             except Unavailable as error:
                 logger.warning("progress was not published: %s", error)
 

@@ -24,20 +24,20 @@ from unpoison.core.errors import HistoryGap, Refused, Unavailable, UnpoisonError
 from unpoison.core.plans import Report
 from unpoison.history import sealed
 from unpoison.history.expiry import ExpiryWatch
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.recovery import past
 from unpoison.storage.log import Record
 from unpoison_replayer.chores.answers import Answers
-from unpoison_replayer.chores.compensations import Notices
-from unpoison_replayer.chores.retention import Pruning
+from unpoison_replayer.chores.compensations import Compensations
+from unpoison_replayer.chores.retention import Retention
 from unpoison_replayer.chores.sagas import Sagas
 from unpoison_replayer.events import Events
 from unpoison_replayer.policy.config import PolicyConfig
 from unpoison_replayer.policy.responder import Policy
-from unpoison_replayer.recovery.runner import Recovering
+from unpoison_replayer.recovery.runner import RecoveryRunner
 from unpoison_replayer.recovery.sweep import Sweep
-from unpoison_replayer.snapshot_request import Snapshotting
+from unpoison_replayer.snapshot_request import SnapshotRequest
 
 _SWEEP_SECONDS = 0.2
 
@@ -53,18 +53,18 @@ class Replayer:
         self, store: Store, *, retention_seconds: float | None = None, policy: PolicyConfig | None = None
     ) -> None:
         self.ready = False
-        self._store, self._rounds = store, Rounds(store)
+        self._store, self._rounds = store, RoundStore(store)
         self._group = store.log.group("replayer", "admin")
         self._reader = store.log.reader("admin")
-        self._notices, self._answers = Notices(store, self._rounds), Answers(store)
-        self._sweep = Sweep(store, self._rounds, self._notices)
-        self._sagas = Sagas(store, self._rounds, self._notices)
-        self._pruning = Pruning(store, self._rounds, retention_seconds) if retention_seconds else None
+        self._compensations, self._answers = Compensations(store, self._rounds), Answers(store)
+        self._sweep = Sweep(store, self._rounds, self._compensations)
+        self._sagas = Sagas(store, self._rounds, self._compensations)
+        self._pruning = Retention(store, self._rounds, retention_seconds) if retention_seconds else None
         self._expiry = ExpiryWatch(store)
         self._policy = Policy(store, self._rounds, policy or PolicyConfig({}, None), self._recover)
         self._active = False
         self._queue: deque[Record] = deque()
-        self._snapshots: dict[int, Snapshotting] = {}
+        self._snapshots: dict[int, SnapshotRequest] = {}
         """By offset. These wait on another service, and must not hold up a recovery."""
         self._position = 0
         self._swept = 0.0
@@ -97,7 +97,7 @@ class Replayer:
         if busy:
             self._group.commit({0: min(self._snapshots, default=self._position)})
         if not wait_seconds or clock.ticks() - self._swept >= _SWEEP_SECONDS:
-            prunes = len(self._rounds.ledger.prunes)
+            prunes = len(self._rounds.recoveries.prunes)
             try:
                 busy = self._look_after() or busy
             except HistoryGap:
@@ -113,7 +113,7 @@ class Replayer:
         if not all(head and head.position >= head.ready_at for head in self._store.view.heads()):
             return False
         extended = self._sweep.step()
-        self._notices.step()
+        self._compensations.step()
         self._answers.step()
         aborted = self._sagas.step()
         decided = self._policy.step()
@@ -148,7 +148,7 @@ class Replayer:
             self._start(command)
             events.running("starting")
             if isinstance(command, TakeSnapshot):
-                self._snapshots[offset] = Snapshotting(self._store, command.id, events)
+                self._snapshots[offset] = SnapshotRequest(self._store, command.id, events)
                 return
             result = Result(status="done", fields=msgspec.to_builtins(self._run(command, events)))
         except UnpoisonError as error:
@@ -178,7 +178,7 @@ class Replayer:
         if isinstance(command, MarkFailed):
             return self._mark_failed(command)
         if isinstance(command, DecideEffect):
-            return self._notices.decide(command)
+            return self._compensations.decide(command)
         if isinstance(command, AnswerRequest):
             return self._answers.answer(command)
         if isinstance(command, Flag):
@@ -200,7 +200,7 @@ class Replayer:
         deadline = clock.ticks() + self._store.timeout_seconds
         while True:
             try:
-                return Recovering(self._store, self._rounds, events.running, self._notices).carry_out(command)
+                return RecoveryRunner(self._store, self._rounds, events.running, self._compensations).carry_out(command)
             except Unavailable as error:
                 if clock.ticks() > deadline:
                     raise
@@ -221,7 +221,7 @@ class Replayer:
         rounds = self._rounds
         if rounds.claimed(open_round := rounds.refresh().decided + 1):
             rounds.abort(open_round)
-        return any(outcome.command == command.id for outcome in rounds.ledger.outcomes.values())
+        return any(outcome.command == command.id for outcome in rounds.recoveries.outcomes.values())
 
     def _end(self, command: str, result: Result) -> None:
         # Stored before it is said: whoever sends the id again hears the same.

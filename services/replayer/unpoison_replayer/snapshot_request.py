@@ -6,18 +6,18 @@ from unpoison.history.store import Store
 from unpoison_replayer.events import Events
 
 
-class Snapshotting:
+class SnapshotRequest:
     def __init__(self, store: Store, command: str, events: Events) -> None:
         self.command = command
         self._store, self._events = store, events
-        self._cut = store.log.ends("actions")
+        self._positions = store.log.ends("actions")
         self._covered, self._moved = -1, store.clock.ticks()
 
     def result(self) -> Result | None:
-        store, cut = self._store, self._cut
-        newest = [taken[-1] for shard in range(len(cut)) if (taken := snapshots.listed(store.objects, shard))]
-        covered = sum(min(snapshot.position, cut[snapshot.shard]) for snapshot in newest)
-        if covered == sum(cut):
+        store, positions = self._store, self._positions
+        newest = [taken[-1] for shard in range(len(positions)) if (taken := snapshots.listed(store.objects, shard))]
+        covered = sum(min(snapshot.position, positions[snapshot.shard]) for snapshot in newest)
+        if covered == sum(positions):
             listed = [{"name": taken.name, "shard": taken.shard, "position": taken.position} for taken in newest]
             return Result(status="done", fields={"snapshots": listed})
         if covered > self._covered:
@@ -27,6 +27,6 @@ class Snapshotting:
                 f"no snapshot appeared for {store.timeout_seconds:g} s. Check that a snapshotter and a journal run."
             )
             return Result(status="failed", fields={"reason": reason, "retry": True})
-        snapshots.request(store, tuple(map(max, cut, snapshots.requested(store))))
-        self._events.running("taking snapshots", covered, sum(cut))
+        snapshots.request(store, tuple(map(max, positions, snapshots.requested(store))))
+        self._events.running("taking snapshots", covered, sum(positions))
         return None

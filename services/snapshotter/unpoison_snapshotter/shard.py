@@ -5,8 +5,8 @@ import logging
 from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.history import snapshots
 from unpoison.history.archive import Archive, Segment
-from unpoison.history.round_store import Rounds
-from unpoison.history.segments import Records
+from unpoison.history.round_store import RoundStore
+from unpoison.history.segments import SegmentReader
 from unpoison.history.snapshot_builder import take_snapshot
 from unpoison.history.snapshots import Manifest, Snapshot
 from unpoison.history.store import Store
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 class ShardKeeper:
-    def __init__(self, store: Store, rounds: Rounds, shard: int) -> None:
+    def __init__(self, store: Store, rounds: RoundStore, shard: int) -> None:
         self._store, self._rounds, self._shard = store, rounds, shard
         self._archive = Archive(store.objects, shard)
         self._scrubbed = store.clock.ticks()
@@ -66,13 +66,13 @@ class ShardKeeper:
     def _keep(self, position: int, trigger: str) -> None:
         # The archive first: a snapshot then never stands for records that only Kafka has.
         self._extend_archive(position)
-        ledger = self._rounds.refresh()
-        snapshot = Snapshot(self._shard, position, ledger.round_at(self._shard, position))
+        recoveries = self._rounds.refresh()
+        snapshot = Snapshot(self._shard, position, recoveries.round_at(self._shard, position))
         try:
-            self.last = take_snapshot(self._store, ledger, self.last, snapshot, trigger)
+            self.last = take_snapshot(self._store, recoveries, self.last, snapshot, trigger)
         except Corrupt:
             self.last = self._newest_sound(whole=True)
-            self.last = take_snapshot(self._store, ledger, self.last, snapshot, trigger)
+            self.last = take_snapshot(self._store, recoveries, self.last, snapshot, trigger)
         logger.info("took %s (%s)", snapshot.name, trigger)
 
     def _archive_end(self) -> int:
@@ -87,7 +87,7 @@ class ShardKeeper:
         start = self._archive_end()
         while start < position:
             segment, size = Segment(start=start, end=start, records=[], verdicts={}), 0
-            for part in Records(self._store).read(self._shard, start, position):
+            for part in SegmentReader(self._store).read(self._shard, start, position):
                 segment.records += part.records
                 segment.verdicts.update(part.verdicts)
                 segment.end = part.end

@@ -1,7 +1,7 @@
 """The snapshotter service: decides when each of its shards is due."""
 
 from unpoison.history import snapshots
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison_snapshotter.shard import ShardKeeper
 
@@ -12,7 +12,7 @@ _CATCH_UP_STRIDES = 5
 class Snapshotter:
     def __init__(self, store: Store, *, every_actions: int, every_seconds: float) -> None:
         self.ready = False
-        self._store, self._rounds = store, Rounds(store)
+        self._store, self._rounds = store, RoundStore(store)
         self._every_actions, self._every_seconds = every_actions, every_seconds
         self._group = store.log.group("snapshotter", "actions")
         self._keepers: dict[int, ShardKeeper] = {}

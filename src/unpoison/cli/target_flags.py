@@ -59,7 +59,7 @@ def target_of(
             select=selector or None,
             reach=(reach or Reach.CONTEXT).value,
             partition=partition,
-            ignore=[_slot(one) for one in ignore or ()],
+            ignore=[_key_ref(one) for one in ignore or ()],
         )
 
 
@@ -72,7 +72,7 @@ def _moment(name: str, flag: str) -> datetime:
         ) from None
 
 
-def _slot(flag: str) -> tuple[str, str]:
+def _key_ref(flag: str) -> tuple[str, str]:
     text(flag)
     partition, colon, key = flag.partition(":")
     if not (partition and colon):

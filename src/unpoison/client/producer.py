@@ -10,7 +10,7 @@ from msgspec import Struct
 from unpoison.core.action import MAX_ACTION_BYTES, MAX_NAME_BYTES, Action
 from unpoison.core.decoder import Invalid, decode
 from unpoison.core.errors import Refused
-from unpoison.core.layout import Place
+from unpoison.core.layout import RecordRef
 from unpoison.core.redaction import redacted, redacted_record
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.history import blobs
@@ -40,21 +40,21 @@ def record_of(store: Store, action: Action) -> Outgoing:
     return store.layout.shard_of(action.partition), action.partition, data
 
 
-def send(store: Store, record: Outgoing) -> Place:
+def send(store: Store, record: Outgoing) -> RecordRef:
     return record[0], store.log.append("actions", [record])[0]
 
 
-def own_verdict(store: Store, place: Place, record: Outgoing | None = None) -> Verdict:
-    shard, offset = place
-    if (verdict := store.judge(place, record[2]) if store.judge and record else None) is None:
+def own_verdict(store: Store, ref: RecordRef, record: Outgoing | None = None) -> Verdict:
+    shard, offset = ref
+    if (verdict := store.fold_now(ref, record[2]) if store.fold_now and record else None) is None:
         store.wait_for(shard, offset + 1)
         verdict = ViewLineage(store).verdicts(shard, offset, offset + 1).get(offset, APPLIED)
     return verdict
 
 
-def verdict_of(store: Store, place: Place, record: Outgoing | None = None) -> Verdict:
+def verdict_of(store: Store, ref: RecordRef, record: Outgoing | None = None) -> Verdict:
     """For a duplicate, the verdict of the first copy."""
-    verdict = own_verdict(store, place, record)
+    verdict = own_verdict(store, ref, record)
     return verdict.first or verdict
 
 

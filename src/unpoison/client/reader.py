@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from unpoison.core.errors import Unavailable
-from unpoison.core.layout import Slot
+from unpoison.core.layout import KeyRef
 from unpoison.core.own_partitions import is_own
 from unpoison.history.store import Store
 from unpoison.storage.view import Head, Values
@@ -29,9 +29,9 @@ def _when_ready(store: Store, shard: int, read: Callable[[], tuple[Head | None, 
             store.clock.sleep(0.02)
 
 
-def read_key(store: Store, slot: Slot) -> tuple[str, bytes | None]:
-    shard = store.layout.shard_of(slot[0])
-    token, (data,) = _when_ready(store, shard, lambda: store.view.values(shard, [slot]))
+def read_key(store: Store, key_ref: KeyRef) -> tuple[str, bytes | None]:
+    shard = store.layout.shard_of(key_ref[0])
+    token, (data,) = _when_ready(store, shard, lambda: store.view.values(shard, [key_ref]))
     return token, data
 
 
@@ -61,5 +61,5 @@ def read_all(store: Store) -> Iterator[tuple[str, dict[str, bytes]]]:
                 break
 
 
-def _page(store: Store, shard: int, after: Slot | None) -> Values:
+def _page(store: Store, shard: int, after: KeyRef | None) -> Values:
     return _when_ready(store, shard, lambda: store.view.scan(shard, None, after, _PAGE_KEYS))[1]

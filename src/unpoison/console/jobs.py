@@ -33,8 +33,8 @@ class Job(Generic[T]):
     error: str | None = None
     ended: bool = False
 
-    def advance(self, stage: str, done: int, total: int) -> None:
-        self.progress = stage, done, total
+    def advance(self, activity: str, done: int, total: int) -> None:
+        self.progress = activity, done, total
 
 
 class Jobs(Generic[T]):

@@ -17,7 +17,7 @@ from unpoison.runtime import mixups
 from unpoison.runtime.connection import open_swarm
 from unpoison.runtime.serve.logs import start_logging
 from unpoison.runtime.serve.signals import stop_on_signals
-from unpoison.runtime.services import outlasting
+from unpoison.runtime.services import retry_outages
 from unpoison.runtime.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def run(settings: Settings, host: str, port: int, wording: Wording, announce: Ca
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="unpoison-console", daemon=True).start()
         try:
-            if swarm := outlasting(lambda: open_swarm(settings), stop):
+            if swarm := retry_outages(lambda: open_swarm(settings), stop):
                 name = f"swarm {settings.name}" if settings.kafka else "embedded swarm"
                 with swarm, closing(Api(swarm._store, swarm._options.costs, wording, name)) as server.api:
                     mixups.require_own_history(swarm._store, settings)

@@ -9,30 +9,32 @@ from msgspec import Struct
 from unpoison.core import spans
 from unpoison.core.action import Read
 from unpoison.core.keytable import KeyTable
-from unpoison.core.layout import Cut, Layout, Place, Slot, position_of
+from unpoison.core.layout import KeyRef, Layout, Positions, RecordRef, position_of
 from unpoison.core.own_partitions import in_ledger, is_own
 from unpoison.core.reach import LINKS, LinkKind, Reach, links
-from unpoison.core.recovery_index import Ledger
-from unpoison.core.rounds import Window
+from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.rounds import ExposedSpans
 from unpoison.core.spans import OPEN, Span
 from unpoison.core.verdicts import Entry
 
 
 class Lineage(Protocol):
-    """Questions about the actions below a cut."""
+    """Questions about the actions below given positions."""
 
-    def entries(self, places: Iterable[Place], cut: Cut) -> list[Entry]: ...
+    def entries(self, refs: Iterable[RecordRef], positions: Positions) -> list[Entry]: ...
 
-    def children(self, ids: Collection[str], cut: Cut) -> Iterable[tuple[Place, LinkKind, str]]:
+    def children(self, ids: Collection[str], positions: Positions) -> Iterable[tuple[RecordRef, LinkKind, str]]:
         """The actions that name one of `ids`, with the kind of link and the id named."""
 
-    def readers(self, seen: Mapping[Slot, Sequence[Span]], cut: Cut) -> Iterable[tuple[Place, str, Read]]:
+    def readers(
+        self, seen: Mapping[KeyRef, Sequence[Span]], positions: Positions
+    ) -> Iterable[tuple[RecordRef, str, Read]]:
         """At least the reads of these keys at these positions, with the reader and the partition read."""
 
-    def resets(self, after: Sequence[tuple[Slot, int]], cut: Cut) -> list[Iterator[int]]:
+    def resets(self, after: Sequence[tuple[KeyRef, int]], positions: Positions) -> list[Iterator[int]]:
         """For each key and offset, the later offsets that set or delete the key, in order."""
 
-    def later(self, after: Mapping[str, int], cut: Cut) -> Iterable[tuple[Place, str]]:
+    def later(self, after: Mapping[str, int], positions: Positions) -> Iterable[tuple[RecordRef, str]]:
         """The actions of each partition past an offset."""
 
 
@@ -40,8 +42,8 @@ class Cause(Struct, frozen=True, gc=False):
     """The first reason found for an action to be in the set."""
 
     kind: LinkKind | Literal["named", "read", "partition"]
-    source: Place | None = None
-    slot: Slot | None = None
+    source: RecordRef | None = None
+    key_ref: KeyRef | None = None
 
 
 NAMED = Cause("named")
@@ -54,119 +56,119 @@ class _Exposure:
 
     def __init__(self) -> None:
         self.spans: list[Span] = []
-        self.sources: dict[int, Place] = {}
+        self.sources: dict[int, RecordRef] = {}
 
 
 class Closure:
-    """Grows a set until nothing below `cut` depends on it. The cut must lie past every committed barrier."""
+    """Grows a set until nothing below `positions` depends on it. They must lie past every committed barrier."""
 
     def __init__(
         self,
         lineage: Lineage,
-        ledger: Ledger,
+        recoveries: RecoveryIndex,
         layout: Layout,
-        cut: Cut,
+        positions: Positions,
         reach: Reach,
         *,
-        ignore: Collection[Slot] = (),
-        began: Cut | None = None,
-        known: Callable[[Place], bool] = lambda place: False,
+        ignore: Collection[KeyRef] = (),
+        began: Positions | None = None,
+        known: Callable[[RecordRef], bool] = lambda ref: False,
     ) -> None:
         """To extend a recovery, give the barriers at which it `began`, and say which members are `known` already."""
-        self.cut = cut
-        self.members: dict[Place, Entry] = {}
-        self.causes: dict[Place, Cause] = {}
-        self._lineage, self._ledger, self._layout = lineage, ledger, layout
+        self.positions = positions
+        self.members: dict[RecordRef, Entry] = {}
+        self.causes: dict[RecordRef, Cause] = {}
+        self._lineage, self._recoveries, self._layout = lineage, recoveries, layout
         self.reach, self._ignore, self._began, self._known = reach, frozenset(ignore), began, known
-        self._ids: dict[str, Place] = {}
+        self._ids: dict[str, RecordRef] = {}
         self._exposed: KeyTable[_Exposure] = KeyTable()
-        self._changed: dict[Slot, _Exposure] = {}
-        self._earliest: dict[str, Place] = {}
-        self._early_reads: list[tuple[Place, str, Read]] = []
+        self._changed: dict[KeyRef, _Exposure] = {}
+        self._earliest: dict[str, RecordRef] = {}
+        self._early_reads: list[tuple[RecordRef, str, Read]] = []
 
-    def add(self, places: Iterable[Place]) -> list[Entry]:
+    def add(self, refs: Iterable[RecordRef]) -> list[Entry]:
         """Name actions. Returns the members that this adds."""
-        return self._grow(dict.fromkeys(places, NAMED))
+        return self._grow(dict.fromkeys(refs, NAMED))
 
-    def advance(self, cut: Cut, gap: Sequence[Entry]) -> list[Entry]:
-        """Move to a later cut, given all the entries in between. Returns the members that this adds."""
-        self.cut = cut
+    def advance(self, positions: Positions, gap: Sequence[Entry]) -> list[Entry]:
+        """Move to later positions, given all the entries in between. Returns the members that this adds."""
+        self.positions = positions
         for entry in gap:
             self._end_exposures(entry)
-        found: dict[Place, Cause] = {}
+        found: dict[RecordRef, Cause] = {}
         reads, self._early_reads = self._early_reads, []
         for entry in gap:
             action = entry.action
             for kind, target in links(action):
                 if target in self._ids and kind in LINKS[self.reach]:
-                    found.setdefault(entry.place, Cause(kind, self._ids[target]))
-            reads += [(entry.place, read.partition or action.partition, read) for read in action.reads]
-        self._judge_reads(reads, found)
+                    found.setdefault(entry.ref, Cause(kind, self._ids[target]))
+            reads += [(entry.ref, read.partition or action.partition, read) for read in action.reads]
+        self._follow_reads(reads, found)
         if self._began is None:
             for entry in gap:
                 earliest = self._earliest.get(entry.action.partition)
                 if earliest and earliest[0] == entry.shard:
-                    found.setdefault(entry.place, Cause("partition", earliest))
+                    found.setdefault(entry.ref, Cause("partition", earliest))
         return self._grow(found)
 
-    def take_windows(self) -> list[Window]:
+    def take_exposed_spans(self) -> list[ExposedSpans]:
         """Those that have changed since the last call."""
         changed, self._changed = self._changed, {}
-        return [Window(*slot, exposure.spans[:]) for slot, exposure in changed.items()]
+        return [ExposedSpans(*key_ref, exposure.spans[:]) for key_ref, exposure in changed.items()]
 
-    def _grow(self, found: dict[Place, Cause]) -> list[Entry]:
+    def _grow(self, found: dict[RecordRef, Cause]) -> list[Entry]:
         added: list[Entry] = []
         unspread = 0
-        while fresh := [place for place in found if self._is_new(place)]:
-            entries = self._lineage.entries(fresh, self.cut)
+        while fresh := [ref for ref in found if self._is_new(ref)]:
+            entries = self._lineage.entries(fresh, self.positions)
             for entry in entries:
-                self.members[entry.place] = entry
-                self.causes[entry.place] = found[entry.place]
+                self.members[entry.ref] = entry
+                self.causes[entry.ref] = found[entry.ref]
             added += entries
             found = self._children(entries)
             if self.reach != "only":
-                self._judge_reads(self._lineage.readers(self._expose(entries), self.cut), found)
+                self._follow_reads(self._lineage.readers(self._expose(entries), self.positions), found)
             # Recorded links go first, so that the partition is the cause only where there is no better one.
             if self.reach == "partition" and not any(map(self._is_new, found)):
                 found = self._rest_of_partitions(added[unspread:])
                 unspread = len(added)
         return added
 
-    def _is_new(self, place: Place) -> bool:
-        return place not in self.members and place[1] >= self._ledger.horizon[place[0]] and not self._known(place)
+    def _is_new(self, ref: RecordRef) -> bool:
+        return ref not in self.members and ref[1] >= self._recoveries.horizon[ref[0]] and not self._known(ref)
 
-    def _children(self, entries: list[Entry]) -> dict[Place, Cause]:
-        ids = {entry.action.id: entry.place for entry in entries if entry.action.id not in self._ids}
+    def _children(self, entries: list[Entry]) -> dict[RecordRef, Cause]:
+        ids = {entry.action.id: entry.ref for entry in entries if entry.action.id not in self._ids}
         self._ids.update(ids)
-        found: dict[Place, Cause] = {}
-        for place, kind, target in self._lineage.children(ids, self.cut):
-            if kind in LINKS[self.reach] and (place not in found or found[place].kind == "follows"):
-                found[place] = Cause(kind, ids[target])
+        found: dict[RecordRef, Cause] = {}
+        for ref, kind, target in self._lineage.children(ids, self.positions):
+            if kind in LINKS[self.reach] and (ref not in found or found[ref].kind == "follows"):
+                found[ref] = Cause(kind, ids[target])
         return found
 
-    def _expose(self, entries: list[Entry]) -> dict[Slot, list[Span]]:
+    def _expose(self, entries: list[Entry]) -> dict[KeyRef, list[Span]]:
         """Record when each entry was a contributor of its keys. Returns the spans that are new."""
         writes = [
-            (slot, entry)
+            (key_ref, entry)
             for entry in entries
             if not in_ledger(entry.action.partition)
             for key in entry.action.touched()
-            if (slot := (entry.action.partition, key)) not in self._ignore
+            if (key_ref := (entry.action.partition, key)) not in self._ignore
         ]
-        resets = self._lineage.resets([(slot, entry.offset) for slot, entry in writes], self.cut)
-        fresh: dict[Slot, list[Span]] = {}
-        for (slot, entry), later in zip(writes, resets, strict=True):
-            seen = self._ledger.live_spans(entry.shard, entry.offset)
+        resets = self._lineage.resets([(key_ref, entry.offset) for key_ref, entry in writes], self.positions)
+        fresh: dict[KeyRef, list[Span]] = {}
+        for (key_ref, entry), later in zip(writes, resets, strict=True):
+            seen = self._recoveries.live_spans(entry.shard, entry.offset)
             for offset in later:
-                seen = spans.subtract(seen, self._ledger.live_spans(entry.shard, offset))
+                seen = spans.subtract(seen, self._recoveries.live_spans(entry.shard, offset))
                 if not seen or seen[-1][1] <= offset:
                     break
-            exposure = self._exposed.setdefault(slot, _Exposure())
+            exposure = self._exposed.setdefault(key_ref, _Exposure())
             for span in spans.subtract(seen, exposure.spans):
                 insort(exposure.spans, span)
-                exposure.sources[span[0]] = entry.place
-                fresh.setdefault(slot, []).append(span)
-                self._changed[slot] = exposure
+                exposure.sources[span[0]] = entry.ref
+                fresh.setdefault(key_ref, []).append(span)
+                self._changed[key_ref] = exposure
         return fresh
 
     def _end_exposures(self, entry: Entry) -> None:
@@ -177,31 +179,31 @@ class Closure:
                     exposure.spans[-1] = (exposure.spans[-1][0], entry.offset)
                     self._changed[entry.action.partition, op.key] = exposure
 
-    def _judge_reads(self, reads: Iterable[tuple[Place, str, Read]], found: dict[Place, Cause]) -> None:
-        for place, partition, read in reads:
-            if partition not in self._exposed.partitions or place in self.members:
+    def _follow_reads(self, reads: Iterable[tuple[RecordRef, str, Read]], found: dict[RecordRef, Cause]) -> None:
+        for ref, partition, read in reads:
+            if partition not in self._exposed.partitions or ref in self.members:
                 continue
             position = position_of(read.at)
-            if position > self.cut[self._layout.shard_of(partition)]:
+            if position > self.positions[self._layout.shard_of(partition)]:
                 # The reader's shard is ahead of the one that it read: an overwrite may still lie in between.
-                self._early_reads.append((place, partition, read))
+                self._early_reads.append((ref, partition, read))
                 continue
             for key, exposure in self._exposed.matching(partition, read):
                 if span := spans.find(exposure.spans, position):
-                    if place not in found or found[place].kind == "follows":
-                        found[place] = Cause("read", exposure.sources[span[0]], (partition, key))
+                    if ref not in found or found[ref].kind == "follows":
+                        found[ref] = Cause("read", exposure.sources[span[0]], (partition, key))
                     break
 
-    def _rest_of_partitions(self, entries: list[Entry]) -> dict[Place, Cause]:
+    def _rest_of_partitions(self, entries: list[Entry]) -> dict[RecordRef, Cause]:
         after: dict[str, int] = {}
         for entry in entries:
             partition = entry.action.partition
             if (
                 entry.accepted
                 and not is_own(partition)
-                and entry.place < self._earliest.get(partition, (entry.shard, OPEN))
+                and entry.ref < self._earliest.get(partition, (entry.shard, OPEN))
             ):
-                self._earliest[partition] = entry.place
+                self._earliest[partition] = entry.ref
                 after[partition] = entry.offset
-        later = self._lineage.later(after, self._began or self.cut)
-        return {place: Cause("partition", self._earliest[partition]) for place, partition in later}
+        later = self._lineage.later(after, self._began or self.positions)
+        return {ref: Cause("partition", self._earliest[partition]) for ref, partition in later}

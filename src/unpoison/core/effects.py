@@ -14,12 +14,12 @@ from unpoison.core.own_partitions import ledger_partition
 UNDO_TRIES = 5
 FIRST_BACKOFF_SECONDS = 0.5
 
-EventName = Literal["intended", "done", "failed", "unsure", "undoing", "undo_failed", "retry", "compensated"]
+EffectEventName = Literal["intended", "done", "failed", "unsure", "undoing", "undo_failed", "retry", "compensated"]
 Mode = Literal["run", "hold", "skip"]
 Status = Literal["running", "unknown", "done", "failed", "compensated"]
-Compensation = Literal["due", "held", "skipped", "attention", "irreversible", "done"]
+CompensationStatus = Literal["due", "held", "skipped", "attention", "irreversible", "done"]
 
-_STATUSES: dict[EventName, EffectStatus] = {
+_STATUSES: dict[EffectEventName, EffectStatus] = {
     "intended": "intended",
     "done": "done",
     "failed": "failed",
@@ -27,9 +27,9 @@ _STATUSES: dict[EventName, EffectStatus] = {
 }
 
 
-class Event(Struct, kw_only=True, omit_defaults=True):
+class EffectEvent(Struct, kw_only=True, omit_defaults=True):
     v: Literal[1]
-    event: EventName
+    event: EffectEventName
     id: str
     """The action that appended it."""
     intent: str
@@ -46,7 +46,7 @@ class Event(Struct, kw_only=True, omit_defaults=True):
     error: str = ""
 
 
-class Notice(Struct, frozen=True):
+class Compensation(Struct, frozen=True):
     """The replayer's word that an effect's intent is removed. Agents can read it, and cannot write it."""
 
     intent: str
@@ -71,20 +71,20 @@ class EffectRecord(Struct, frozen=True, kw_only=True):
     agent: str
     error: str = ""
     recovery: str | None = None
-    compensation: Compensation | None = None
+    compensation: CompensationStatus | None = None
 
 
 @dataclass
-class Run:
+class EffectRun:
     """An intent that won its key, and all that became of it."""
 
     key: str
-    intent: Event
+    intent: EffectEvent
     generation: int
     """How many earlier runs of the key were compensated."""
-    ending: Event | None = None
+    ending: EffectEvent | None = None
     compensated: bool = False
-    lease: Event | None = None
+    lease: EffectEvent | None = None
     failures: int = 0
     retry_at: float = 0
     error: str = ""
@@ -104,7 +104,7 @@ class Run:
     def may_undo(self, now: float) -> bool:
         return self.failures < UNDO_TRIES and now >= max(self.retry_at, self.lease.until if self.lease else 0)
 
-    def compensation(self, mode: Mode, now: float) -> Compensation | None:
+    def compensation(self, mode: Mode, now: float) -> CompensationStatus | None:
         if self.is_over:
             return "done" if self.compensated else None
         if not self.intent.reversible:
@@ -114,7 +114,7 @@ class Run:
         stuck = self.status(now) == "unknown" and not self.intent.checkable
         return "attention" if stuck or self.failures >= UNDO_TRIES else "due"
 
-    def record(self, now: float, notice: Notice | None = None) -> EffectRecord:
+    def record(self, now: float, compensation: Compensation | None = None) -> EffectRecord:
         intent = self.intent
         return EffectRecord(
             key=self.key,
@@ -128,11 +128,11 @@ class Run:
             step=intent.step,
             agent=intent.agent,
             error=self.error,
-            recovery=notice.recovery if notice else None,
-            compensation=self.compensation(notice.mode, now) if notice else None,
+            recovery=compensation.recovery if compensation else None,
+            compensation=self.compensation(compensation.mode, now) if compensation else None,
         )
 
-    def hear(self, event: Event) -> None:
+    def hear(self, event: EffectEvent) -> None:
         name = event.event
         if self.compensated:
             return
@@ -152,27 +152,27 @@ class Run:
             self.compensated, self.error = True, ""
 
 
-def runs(key: str, stored: bytes | None) -> list[Run]:
+def runs(key: str, stored: bytes | None) -> list[EffectRun]:
     """Oldest first. An intent wins only if every run before it is over."""
-    won: dict[str, Run] = {}
+    won: dict[str, EffectRun] = {}
     for event in _events(stored):
         if event.event != "intended":
             if run := won.get(event.intent):
                 run.hear(event)
         elif event.id not in won and all(run.is_over for run in won.values()):
-            won[event.id] = Run(key, event, sum(run.compensated for run in won.values()))
+            won[event.id] = EffectRun(key, event, sum(run.compensated for run in won.values()))
     return list(won.values())
 
 
-def _events(stored: bytes | None) -> Iterable[Event]:
+def _events(stored: bytes | None) -> Iterable[EffectEvent]:
     for item in msgspec.json.decode(stored, type=list[msgspec.Raw]) if stored else ():
         try:
-            yield msgspec.json.decode(item, type=Event)
+            yield msgspec.json.decode(item, type=EffectEvent)
         except msgspec.ValidationError:
             continue
 
 
-def event_action(key: str, name: str, agent: str, event: Event) -> Action:
+def event_action(key: str, name: str, agent: str, event: EffectEvent) -> Action:
     """The action that appends an event. It has no links, so no recovery can refuse it; an intent gets its own later."""
     status = _STATUSES.get(event.event)
     return Action(

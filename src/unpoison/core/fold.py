@@ -8,10 +8,10 @@ import msgspec
 from msgspec import UNSET, Struct
 
 from unpoison.core.action import Op
-from unpoison.core.layout import Slot
+from unpoison.core.layout import KeyRef
 
 ABSENT: Any = UNSET
-State = dict[Slot, Any]
+State = dict[KeyRef, Any]
 
 # Python refuses to print an integer of more than 4,300 digits, so a larger sum could not be stored.
 MAX_INTEGER_BITS = 14_000
@@ -20,32 +20,32 @@ _KINDS = {str: "a string", bool: "a boolean", list: "a list", dict: "an object",
 _encode = msgspec.json.encode
 
 
-def apply(state: State, slot: Slot, op: Op) -> str | None:
+def apply(state: State, key_ref: KeyRef, op: Op) -> str | None:
     """Apply one op. If it does not fit, change nothing and return the reason.
 
     Lists in `state` are its own and grow in place. The op's value is never changed.
     """
     name, value = op.op, op.value
     if name == "set":
-        state[slot] = value[:] if type(value) is list else value
+        state[key_ref] = value[:] if type(value) is list else value
         return None
-    current = state.get(slot, ABSENT)
+    current = state.get(key_ref, ABSENT)
     if name == "incr":
         total = _add(0 if current is ABSENT else current, value)
         if isinstance(total, str):
             return f"`incr` of key {op.key!r} {total}"
-        state[slot] = total
+        state[key_ref] = total
     elif name == "append":
         if current is ABSENT:
-            state[slot] = [value]
+            state[key_ref] = [value]
         elif type(current) is list:
             current.append(value)
         else:
             return f"`append` to key {op.key!r} met {_kind(current)}"
     elif name == "merge":
-        state[slot] = value[:] if type(value) is list else merge_patch(current, value)
+        state[key_ref] = value[:] if type(value) is list else merge_patch(current, value)
     else:
-        state[slot] = ABSENT
+        state[key_ref] = ABSENT
     return None
 
 
@@ -94,17 +94,17 @@ def from_json(data: bytes | None) -> Any:
     return ABSENT if data is None else msgspec.json.decode(data)
 
 
-def needs_value(ops: Sequence[tuple[int, Slot, Op]]) -> list[Slot]:
+def needs_value(ops: Sequence[tuple[int, KeyRef, Op]]) -> list[KeyRef]:
     """The keys whose first op builds on what they held before. Each op comes with its offset and its key."""
-    first = {slot: op.op for _, slot, op in reversed(ops)}
-    return [slot for slot, name in first.items() if name != "set" and name != "delete"]
+    first = {key_ref: op.op for _, key_ref, op in reversed(ops)}
+    return [key_ref for key_ref, name in first.items() if name != "set" and name != "delete"]
 
 
 class Writes(Struct):
     """Changes to stored values: whole values as JSON (None deletes), and JSON arrays to add to stored lists."""
 
-    values: dict[Slot, bytes | None] = {}
-    tails: dict[Slot, bytes] = {}
+    values: dict[KeyRef, bytes | None] = {}
+    tails: dict[KeyRef, bytes] = {}
 
 
 class Delta:
@@ -113,25 +113,25 @@ class Delta:
     No op looks inside a list, so a stored list may be given as `[]`, and only its new items come out.
     """
 
-    def __init__(self, stored: Mapping[Slot, bytes | None]) -> None:
+    def __init__(self, stored: Mapping[KeyRef, bytes | None]) -> None:
         self.state: State = {}
-        self._tails: dict[Slot, list[Any]] = {}
+        self._tails: dict[KeyRef, list[Any]] = {}
         self.load(stored)
 
-    def load(self, stored: Mapping[Slot, bytes | None]) -> None:
-        for slot, data in stored.items():
+    def load(self, stored: Mapping[KeyRef, bytes | None]) -> None:
+        for key_ref, data in stored.items():
             if data and data[:1] == b"[":
-                self.state[slot] = self._tails[slot] = []
+                self.state[key_ref] = self._tails[key_ref] = []
             else:
-                self.state[slot] = from_json(data)
+                self.state[key_ref] = from_json(data)
 
     def writes(self) -> Writes:
         writes = Writes()
-        for slot, value in self.state.items():
-            if type(value) is not list or value is not self._tails.get(slot):
-                writes.values[slot] = to_json(value)
+        for key_ref, value in self.state.items():
+            if type(value) is not list or value is not self._tails.get(key_ref):
+                writes.values[key_ref] = to_json(value)
             elif value:
-                writes.tails[slot] = _encode(value)
+                writes.tails[key_ref] = _encode(value)
         return writes
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from unpoison.core.action import Read
-from unpoison.core.layout import Slot
+from unpoison.core.layout import KeyRef
 
 T = TypeVar("T")
 
@@ -15,12 +15,12 @@ class KeyTable(Generic[T]):
         self.partitions: dict[str, dict[str, T]] = {}
         self._sorted: dict[str, list[str]] = {}
 
-    def get(self, slot: Slot) -> T | None:
-        keys = self.partitions.get(slot[0])
-        return keys.get(slot[1]) if keys else None
+    def get(self, key_ref: KeyRef) -> T | None:
+        keys = self.partitions.get(key_ref[0])
+        return keys.get(key_ref[1]) if keys else None
 
-    def setdefault(self, slot: Slot, default: T) -> T:
-        return self.partitions.setdefault(slot[0], {}).setdefault(slot[1], default)
+    def setdefault(self, key_ref: KeyRef, default: T) -> T:
+        return self.partitions.setdefault(key_ref[0], {}).setdefault(key_ref[1], default)
 
     def matching(self, partition: str, read: Read) -> Iterator[tuple[str, T]]:
         """The keys of `partition` that `read` names."""

@@ -4,11 +4,11 @@ from functools import lru_cache
 
 from unpoison.core.errors import UnpoisonError
 
-Slot = tuple[str, str]
+KeyRef = tuple[str, str]
 """A partition and one of its keys."""
-Place = tuple[int, int]
+RecordRef = tuple[int, int]
 """A shard and an offset in it."""
-Cut = tuple[int, ...]
+Positions = tuple[int, ...]
 """One position for each shard. Position `p` has seen the offsets below `p`."""
 
 _MASK = 0xFFFFFFFF

@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 
 from unpoison.core.findings import Finding
 from unpoison.core.reach import Reach
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 
 Response = Literal["report", "quarantine", "recover"]
 State = Literal["open", "quarantined", "dismissed", "recovered"]
@@ -60,13 +60,15 @@ def response(finding: Finding, *policies: Rules) -> Response:
     return min((under(rules.get(finding.check)) for rules in policies), key=_MILDEST_FIRST.index)
 
 
-def obstacle(finding: Finding, rule: Rule, ledger: Ledger, findings: Mapping[str, Finding], now: float) -> str | None:
+def obstacle(
+    finding: Finding, rule: Rule, recoveries: RecoveryIndex, findings: Mapping[str, Finding], now: float
+) -> str | None:
     """Why an action that no recovery holds out may not be recovered automatically. Its size is for the round to judge."""
-    if len(ledger.live_spans(finding.shard, finding.offset)) > 1:
+    if len(recoveries.live_spans(finding.shard, finding.offset)) > 1:
         return "an operator has undone a recovery of this action"
     recent = sum(
         now - recovery.first.time < _HOUR_SECONDS
-        for identity, recovery in ledger.recoveries.items()
+        for identity, recovery in recoveries.by_id.items()
         if identity.startswith(AUTOMATIC)
         and (cause := findings.get(identity.removeprefix(AUTOMATIC)))
         and cause.check == finding.check
@@ -76,10 +78,10 @@ def obstacle(finding: Finding, rule: Rule, ledger: Ledger, findings: Mapping[str
     return None
 
 
-def state_of(finding: Finding, decided: str | None, ledger: Ledger) -> State:
+def state_of(finding: Finding, decided: str | None, recoveries: RecoveryIndex) -> State:
     """`decided` is the word of the latest decision on the finding."""
-    if ledger.holders((finding.shard, finding.offset)):
+    if recoveries.holders((finding.shard, finding.offset)):
         return "recovered"
     if decided == "dismiss":
         return "dismissed"
-    return "quarantined" if decided in HOLDING and finding.offset >= ledger.horizon[finding.shard] else "open"
+    return "quarantined" if decided in HOLDING and finding.offset >= recoveries.horizon[finding.shard] else "open"

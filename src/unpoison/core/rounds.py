@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core.effects import Mode
-from unpoison.core.layout import Cut, Place, Slot
+from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.own_partitions import in_ledger, is_own
 from unpoison.core.reach import Reach
 from unpoison.core.spans import Span
@@ -64,7 +64,7 @@ class Member(Struct, array_like=True, frozen=True, gc=False):
         """Whether it counts among the removed actions."""
         return self.accepted and not is_own(self.partition)
 
-    def slots(self) -> list[Slot]:
+    def key_refs(self) -> list[KeyRef]:
         return [(self.partition, key) for key in self.keys]
 
 
@@ -72,16 +72,16 @@ Held = dict[int, Member]
 """The accepted actions of one shard that are held out, by offset."""
 
 
-def first_differences(left: Held, right: Held) -> dict[Slot, int]:
+def first_differences(left: Held, right: Held) -> dict[KeyRef, int]:
     """For each key, the first offset that one side holds out and the other does not."""
-    first: dict[Slot, int] = {}
+    first: dict[KeyRef, int] = {}
     for offset in sorted(left.keys() ^ right.keys()):
-        for slot in (left.get(offset) or right[offset]).slots():
-            first.setdefault(slot, offset)
+        for key_ref in (left.get(offset) or right[offset]).key_refs():
+            first.setdefault(key_ref, offset)
     return first
 
 
-class Window(Struct, array_like=True, frozen=True, gc=False):
+class ExposedSpans(Struct, array_like=True, frozen=True, gc=False):
     """The positions at which a read of a key saw removed work. An open span ends at the round's barrier."""
 
     partition: str
@@ -89,7 +89,7 @@ class Window(Struct, array_like=True, frozen=True, gc=False):
     spans: list[Span]
 
 
-class Carrier(Struct, array_like=True, frozen=True):
+class RefusedLink(Struct, array_like=True, frozen=True):
     """A refused action through which its shard knows of a dependence on a recovery."""
 
     id: str
@@ -98,13 +98,13 @@ class Carrier(Struct, array_like=True, frozen=True):
 
 
 class Horizon(Struct, frozen=True):
-    """One shard's history ends here. All that is left of what lies below is a snapshot, and the carriers."""
+    """One shard's history ends here. All that is left of what lies below is a snapshot, and the refused links."""
 
     position: int
     round: int
     """That of the snapshot."""
-    carriers: list[Carrier] = []
-    swept: list[Carrier] = []
+    refused_links: list[RefusedLink] = msgspec.field(default_factory=list, name="carriers")
+    swept: list[RefusedLink] = []
     """For the sweep: every refused action below that depends on a recovery, whether or not its shard could know."""
 
 
@@ -113,7 +113,7 @@ class Part(Struct, kw_only=True):
 
     v: int = 1
     members: list[Member] = []
-    windows: list[Window] = []
+    windows: list[ExposedSpans] = []
 
 
 class Staged(Struct, frozen=True):
@@ -123,7 +123,7 @@ class Staged(Struct, frozen=True):
     writes: tuple[int, ...]
 
 
-class Outcome(Struct, kw_only=True):
+class RoundOutcome(Struct, kw_only=True):
     """Writing this once is the commit of a round."""
 
     v: int = 1
@@ -132,14 +132,14 @@ class Outcome(Struct, kw_only=True):
     recovery: str = ""
     command: str = ""
     reach: Reach = "only"
-    named: tuple[Place, ...] = ()
-    ignore: tuple[Slot, ...] = ()
+    named: tuple[RecordRef, ...] = ()
+    ignore: tuple[KeyRef, ...] = ()
     compensate: Mode = "run"
-    barriers: Cut = ()
+    barriers: Positions = ()
     parts: int = 0
     """How many parts, stored under the stage's name, come before `members` and `windows`."""
     members: list[Member] = []
-    windows: list[Window] = []
+    windows: list[ExposedSpans] = []
     horizons: list[Horizon] = []
     staged: Staged | None = None
     by: str = ""

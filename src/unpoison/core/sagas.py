@@ -21,13 +21,13 @@ SAGAS = OWN + "sagas"
 """The key `<id>` is set while a saga is open, and `<id>?` while somebody waits to hear how it ended."""
 ASKED = "?"
 
-EventName = Literal["open", "renew", "close", "abort", "ask", "withdraw", "clear"]
+SagaEventName = Literal["open", "renew", "close", "abort", "ask", "withdraw", "clear"]
 _ID = re.compile(r"saga-[0-9a-f]{64}")
 
 
-class Event(Struct, kw_only=True, omit_defaults=True):
+class SagaEvent(Struct, kw_only=True, omit_defaults=True):
     v: Literal[1]
-    event: EventName
+    event: SagaEventName
     until: float = 0
     token: str = ""
 
@@ -51,9 +51,9 @@ class Ending(Struct, kw_only=True):
 
 
 @dataclass(frozen=True)
-class Standing:
+class SagaState:
     opening: Entry
-    revealed: EventName | None
+    revealed: SagaEventName | None
     until: float
 
     def may_be_taken_back(self, now: float) -> bool:
@@ -79,7 +79,7 @@ def until_of(hint: bytes) -> float:
         return 0
 
 
-def event_action(saga: str, identity: str, agent: str, event: Event) -> Action:
+def event_action(saga: str, identity: str, agent: str, event: SagaEvent) -> Action:
     """A renewal and a close are part of the saga, and so come too late once it is taken back. A question never does."""
     name = event.event
     key = saga + ASKED if name in ("abort", "ask", "withdraw") else saga
@@ -95,12 +95,12 @@ def event_action(saga: str, identity: str, agent: str, event: Event) -> Action:
     )
 
 
-def standing(saga: str, entries: Iterable[Entry]) -> Standing | None:
+def state_of(saga: str, entries: Iterable[Entry]) -> SagaState | None:
     """From the accepted actions that wrote a saga's keys, in log order. None if it was never opened."""
     opening, revealed, until = None, None, 0.0
     for entry in entries:
         try:
-            event = msgspec.convert(entry.action.input, Event)
+            event = msgspec.convert(entry.action.input, SagaEvent)
         except msgspec.ValidationError:
             continue
         if event.event == "open" and entry.action.id == saga:
@@ -109,4 +109,4 @@ def standing(saga: str, entries: Iterable[Entry]) -> Standing | None:
             until = max(until, event.until)
         elif event.event in ("close", "abort") and revealed is None and saga_id(event.token) == saga:
             revealed = event.event
-    return Standing(opening, revealed, until) if opening and is_saga(saga) else None
+    return SagaState(opening, revealed, until) if opening and is_saga(saga) else None

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from unpoison.core.action import Action
-from unpoison.core.layout import Place
+from unpoison.core.layout import RecordRef
 from unpoison.core.own_partitions import is_own
 
 
@@ -40,5 +40,5 @@ class Entry(Struct, gc=False):
         return self.accepted and not is_own(self.action.partition)
 
     @property
-    def place(self) -> Place:
+    def ref(self) -> RecordRef:
         return self.shard, self.offset

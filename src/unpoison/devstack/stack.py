@@ -109,15 +109,15 @@ class LocalStack:
             self._start(state, state.server_names, services)
             return state.env()
 
-    def _start(self, state: State, *stages: Sequence[str]) -> None:
+    def _start(self, state: State, *waves: Sequence[str]) -> None:
         """Starts each stage's members side by side, once the stage before is ready. A failure undoes this call only."""
-        stopped = [name for stage in stages for name in stage if not state.running(name)]
+        stopped = [name for wave in waves for name in wave if not state.running(name)]
         try:
-            for stage in stages:
-                for name, launch in self._launches(state, [name for name in stage if name in stopped]):
+            for wave in waves:
+                for name, launch in self._launches(state, [name for name in wave if name in stopped]):
                     state.processes[name] = processes.spawn(launch, self.log_file(name))
                     state.save(self._state_file)
-                self._wait_until_ready(state, stage)
+                self._wait_until_ready(state, wave)
         except BaseException:
             self._stop(state, stopped)
             raise

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from msgspec import Raw
 
 from unpoison.core.action import MAX_ACTION_BYTES, MAX_DEPTH
-from unpoison.formats.text import Window
+from unpoison.formats.text import TextWindow
 
 _MAX_CHARACTERS = 2 * MAX_ACTION_BYTES
 _MAX_DIGITS = 4300
@@ -46,11 +46,11 @@ class Unreadable:
 
 
 def documents(file: BinaryIO) -> Iterator[Document | Unreadable]:
-    return _Reader(Window(file)).read()
+    return _Reader(TextWindow(file)).read()
 
 
 class _Reader:
-    def __init__(self, window: Window) -> None:
+    def __init__(self, window: TextWindow) -> None:
         self._window = window
         self._bad_number: str | None = None
         self._decode = json.JSONDecoder(

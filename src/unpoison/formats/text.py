@@ -11,7 +11,7 @@ _CHUNK_BYTES = 1 << 16
 _PACKED = {b"\x1f\x8b": "gzip", b"PK\x03\x04": "zip", b"\x28\xb5\x2f\xfd": "zstd", b"\xfd7zXZ": "xz"}
 
 
-class Window:
+class TextWindow:
     """`text[at:]` has been read and not yet used. Every kind of line ending is a newline here."""
 
     def __init__(self, file: BinaryIO) -> None:

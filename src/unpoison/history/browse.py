@@ -8,11 +8,11 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core.decoder import decode_accepted, salvage, too_deep
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.history import blobs
-from unpoison.history.round_store import Rounds
-from unpoison.history.segments import Records
+from unpoison.history.round_store import RoundStore
+from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
 
 _SHOWN_BYTES = 2000
@@ -39,14 +39,14 @@ class Written(Struct):
 
 
 def browse(
-    store: Store, cut: Cut, partition: str | None = None, progress: Callable[[int, int], None] | None = None
+    store: Store, positions: Positions, partition: str | None = None, progress: Callable[[int, int], None] | None = None
 ) -> Iterator[Written]:
-    """Shard by shard, in log order. The view must have passed `cut`."""
+    """Shard by shard, in log order. The view must have passed `positions`."""
     shards = range(store.layout.shards) if partition is None else [store.layout.shard_of(partition)]
-    start = Rounds(store).refresh().horizon
-    done, total = 0, sum(cut[shard] - start[shard] for shard in shards)
+    start = RoundStore(store).refresh().horizon
+    done, total = 0, sum(positions[shard] - start[shard] for shard in shards)
     for shard in shards:
-        for segment in Records(store).read(shard, start[shard], cut[shard]):
+        for segment in SegmentReader(store).read(shard, start[shard], positions[shard]):
             for offset, record in segment.records:
                 verdict = segment.verdicts.get(offset, APPLIED)
                 if verdict.status != "barrier":

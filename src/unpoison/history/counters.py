@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from unpoison.core.layout import Slot
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.layout import KeyRef
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import Held
 from unpoison.history.lineage import ViewLineage
 from unpoison.history.segments import Warn
@@ -14,7 +14,13 @@ _FAR_FROM_OVERFLOW_BITS = 1000
 
 
 def counted_bases(
-    store: Store, ledger: Ledger, shard: int, live: Mapping[Slot, tuple[int, int]], held: Held, end: int, warn: Warn
+    store: Store,
+    recoveries: RecoveryIndex,
+    shard: int,
+    live: Mapping[KeyRef, tuple[int, int]],
+    held: Held,
+    end: int,
+    warn: Warn,
 ) -> Bases:
     """Values at the newest snapshot, for the keys that have had only plain increments.
 
@@ -22,30 +28,30 @@ def counted_bases(
     the key might have to be absent, and not zero.
     """
     taken = listed(store.objects, shard)
-    usable = [one for one in taken if one.position <= end and one.round <= ledger.decided]
+    usable = [one for one in taken if one.position <= end and one.round <= recoveries.decided]
     if not usable:
         return Bases()
-    position, then = usable[-1].position, ledger.held(usable[-1].round)[shard]
-    lineage, cut = ViewLineage(store), store.at(shard, end)
-    slots = [slot for slot, (_, write) in live.items() if write < position]
-    others = lineage.writes("n", [(slot, live[slot][0], position) for slot in slots], cut, 1)
-    plain = [slot for slot, other in zip(slots, others, strict=True) if not other]
-    recent = clean_bases(store.objects, ledger, shard, plain, then, position, warn, taken)
+    position, then = usable[-1].position, recoveries.held(usable[-1].round)[shard]
+    lineage, positions = ViewLineage(store), store.at(shard, end)
+    key_refs = [key_ref for key_ref, (_, write) in live.items() if write < position]
+    others = lineage.writes("n", [(key_ref, live[key_ref][0], position) for key_ref in key_refs], positions, 1)
+    plain = [key_ref for key_ref, other in zip(key_refs, others, strict=True) if not other]
+    recent = clean_bases(store.objects, recoveries, shard, plain, then, position, warn, taken)
     sums = {
-        slot: value
-        for slot, value in recent.values.items()
-        if type(value) is int and value.bit_length() < _FAR_FROM_OVERFLOW_BITS and recent.positions[slot] == position
+        key_ref: value
+        for key_ref, value in recent.values.items()
+        if type(value) is int and value.bit_length() < _FAR_FROM_OVERFLOW_BITS and recent.positions[key_ref] == position
     }
     members = (held.get(offset) or then[offset] for offset in held.keys() ^ then.keys() if offset < position)
-    changed = [(shard, member.offset) for member in members if any(slot in sums for slot in member.slots())]
-    if any(offset < ledger.horizon[shard] for _, offset in changed):
+    changed = [(shard, member.offset) for member in members if any(key_ref in sums for key_ref in member.key_refs())]
+    if any(offset < recoveries.horizon[shard] for _, offset in changed):
         return Bases()
-    for entry in lineage.stream(changed, cut):
+    for entry in lineage.stream(changed, positions):
         for op in entry.action.ops:
-            slot = (entry.action.partition, op.key)
-            if slot in sums and entry.offset >= live[slot][0]:
+            key_ref = (entry.action.partition, op.key)
+            if key_ref in sums and entry.offset >= live[key_ref][0]:
                 if op.op == "incr":
-                    sums[slot] += -op.value if entry.offset in held else op.value
+                    sums[key_ref] += -op.value if entry.offset in held else op.value
                 else:
-                    del sums[slot]
+                    del sums[key_ref]
     return Bases(dict(sums), dict.fromkeys(sums, position))

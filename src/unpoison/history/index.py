@@ -7,7 +7,7 @@ numbers of 12 hex digits, so that one range holds one answer in log order:
     r <partition> <key> <position read> <offset>    s <partition> <key> <offset>    (a set or a delete)
     q <partition> <position read> <offset> <prefix> w <partition> <key> <offset>    (other ops)
     x <offset> <verdict, unless plainly applied>    n <partition> <key> <offset>    (also: no plain increment)
-    t <id, recovery and offset of a refused carrier>
+    t <id, recovery and offset of a refused action that passes dependence on>
 
 The fields are `i<id>` (where each copy is), `h<thread>` (its last action here) and `p<page>` (the records).
 """
@@ -20,8 +20,8 @@ import msgspec
 import zstandard
 
 from unpoison.core.action import Action
-from unpoison.core.layout import Slot, position_of
-from unpoison.core.rounds import Carrier
+from unpoison.core.layout import KeyRef, position_of
+from unpoison.core.rounds import RefusedLink
 from unpoison.core.verdicts import Verdict
 
 DIGITS = 12
@@ -45,8 +45,8 @@ def name(text: str) -> str:
     return f"{len(text)}:{text}"
 
 
-def slot(slot: Slot) -> str:
-    return f"{len(slot[0])}:{slot[0]}{len(slot[1])}:{slot[1]}"
+def key_ref(key_ref: KeyRef) -> str:
+    return f"{len(key_ref[0])}:{key_ref[0]}{len(key_ref[1])}:{key_ref[1]}"
 
 
 @lru_cache(maxsize=1024)
@@ -112,8 +112,8 @@ class Indexer:
     def verdict(self, offset: int, verdict: Verdict) -> None:
         self.lines.append(f"x{offset:012x}{_encode(verdict).decode()}")
 
-    def carrier(self, carrier: Carrier) -> None:
-        self.lines.append(f"t{_encode(carrier).decode()}")
+    def link(self, link: RefusedLink) -> None:
+        self.lines.append(f"t{_encode(link).decode()}")
 
     def pages(self) -> dict[str, bytes]:
         pages = {}

@@ -13,7 +13,7 @@ from msgspec import Raw, Struct
 
 from unpoison.core.errors import Corrupt
 from unpoison.core.fold import join_lists
-from unpoison.core.layout import Slot
+from unpoison.core.layout import KeyRef
 from unpoison.history import sealed
 from unpoison.storage.objects import Objects
 
@@ -24,15 +24,15 @@ NULL = Raw(b"null")
 class Row(Struct, array_like=True, gc=False):
     """What happened to a key since the layer below: it holds a value, it is gone, or its list has more items."""
 
-    slot: Slot
+    key_ref: KeyRef
     kind: Literal["value", "gone", "more"]
     data: Raw
 
 
 class Chunk(Struct, array_like=True, frozen=True):
     digest: str
-    first: Slot
-    last: Slot
+    first: KeyRef
+    last: KeyRef
 
 
 class Layer(Struct, frozen=True):
@@ -54,7 +54,7 @@ def write(objects: Objects, snapshot: str, rows: Iterable[Row], level: int) -> L
 
     def flush() -> None:
         payload = msgspec.json.encode(_Rows(snapshot=snapshot, rows=waiting))
-        chunk = Chunk(sealed.digest(payload), waiting[0].slot, waiting[-1].slot)
+        chunk = Chunk(sealed.digest(payload), waiting[0].key_ref, waiting[-1].key_ref)
         objects.put_once(f"chunks/{chunk.digest}", sealed.seal(payload))
         chunks.append(chunk)
         waiting.clear()
@@ -62,7 +62,7 @@ def write(objects: Objects, snapshot: str, rows: Iterable[Row], level: int) -> L
     size = 0
     for row in rows:
         waiting.append(row)
-        if (size := size + len(row.data) + len(row.slot[0]) + len(row.slot[1]) + 16) >= _CHUNK_BYTES:
+        if (size := size + len(row.data) + len(row.key_ref[0]) + len(row.key_ref[1]) + 16) >= _CHUNK_BYTES:
             flush()
             size = 0
     if waiting:
@@ -85,7 +85,7 @@ def _combine(rows: Sequence[Row]) -> Row:
     first = max((index for index, row in enumerate(rows) if row.kind != "more"), default=0)
     if first == len(rows) - 1:
         return rows[first]
-    return Row(rows[first].slot, rows[first].kind, Raw(join_lists(bytes(row.data) for row in rows[first:])))
+    return Row(rows[first].key_ref, rows[first].kind, Raw(join_lists(bytes(row.data) for row in rows[first:])))
 
 
 def merged(objects: Objects, layers: Sequence[Layer]) -> Iterator[Row]:
@@ -95,31 +95,33 @@ def merged(objects: Objects, layers: Sequence[Layer]) -> Iterator[Row]:
         for chunk in layer.chunks:
             yield from _load(objects, chunk)
 
-    by_slot = attrgetter("slot")
-    for _, group in groupby(heapq.merge(*map(rows, layers), key=by_slot), key=by_slot):
+    by_key = attrgetter("key_ref")
+    for _, group in groupby(heapq.merge(*map(rows, layers), key=by_key), key=by_key):
         yield _combine(list(group))
 
 
 def lookup(
-    objects: Objects, layers: Sequence[Layer], slots: Collection[Slot], *, shallow: bool = False
-) -> dict[Slot, bytes | None]:
+    objects: Objects, layers: Sequence[Layer], key_refs: Collection[KeyRef], *, shallow: bool = False
+) -> dict[KeyRef, bytes | None]:
     """Some keys' JSON values, from only the chunks that can hold them. With `shallow`, a list may come as `[]`."""
-    found: dict[Slot, list[Row]] = defaultdict(list)
-    pending = set(slots)
+    found: dict[KeyRef, list[Row]] = defaultdict(list)
+    pending = set(key_refs)
     for layer in reversed(layers):
         lasts = [chunk.last for chunk in layer.chunks]
         numbers = {
-            at for slot in pending if (at := bisect_left(lasts, slot)) < len(lasts) and layer.chunks[at].first <= slot
+            at
+            for key_ref in pending
+            if (at := bisect_left(lasts, key_ref)) < len(lasts) and layer.chunks[at].first <= key_ref
         }
         for number in sorted(numbers):
             for row in _load(objects, layer.chunks[number]):
-                if row.slot in pending:
+                if row.key_ref in pending:
                     row.data = row.data.copy()  # Or it keeps its whole chunk in memory.
-                    found[row.slot].insert(0, row)
+                    found[row.key_ref].insert(0, row)
                     if shallow or row.kind != "more":
-                        pending.remove(row.slot)
-    values: dict[Slot, bytes | None] = dict.fromkeys(slots)
-    for slot, rows in found.items():
+                        pending.remove(row.key_ref)
+    values: dict[KeyRef, bytes | None] = dict.fromkeys(key_refs)
+    for key_ref, rows in found.items():
         if (row := _combine(rows)).kind != "gone":
-            values[slot] = bytes(row.data)
+            values[key_ref] = bytes(row.data)
     return values

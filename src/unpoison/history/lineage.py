@@ -1,4 +1,4 @@
-"""Reads lineage from the view. Every answer is as of a cut, however far the journals have gone since."""
+"""Reads lineage from the view. Every answer is as of given positions, however far the journals have gone since."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -10,9 +10,9 @@ from unpoison.core import spans
 from unpoison.core.action import Read
 from unpoison.core.decoder import decode_accepted
 from unpoison.core.errors import HistoryGap
-from unpoison.core.layout import Cut, Place, Slot
+from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.reach import LinkKind
-from unpoison.core.rounds import Carrier
+from unpoison.core.rounds import RefusedLink
 from unpoison.core.spans import Span
 from unpoison.core.verdicts import Entry, Verdict
 from unpoison.history import blobs, index
@@ -41,14 +41,16 @@ class ViewLineage:
         self._store, self._view, self._layout = store, store.view, store.layout
         self._shards = range(store.layout.shards)
 
-    def _ranges(self, ranges: Sequence[tuple[int, Range]], cut: Cut) -> list[list[str]]:
+    def _ranges(self, ranges: Sequence[tuple[int, Range]], positions: Positions) -> list[list[str]]:
         by_shard: dict[int, list[Range]] = defaultdict(list)
         for shard, wanted in ranges:
             by_shard[shard].append(wanted)
-        answers = {shard: iter(found) for shard, found in self._view.ranges(by_shard, cut).items()} if ranges else {}
+        answers = (
+            {shard: iter(found) for shard, found in self._view.ranges(by_shard, positions).items()} if ranges else {}
+        )
         return [next(answers[shard]) for shard, _ in ranges]
 
-    def _tails(self, asks: Sequence[Ask], cut: Cut, count: int | None = None) -> list[list[str]]:
+    def _tails(self, asks: Sequence[Ask], positions: Positions, count: int | None = None) -> list[list[str]]:
         """What follows the stem in each line. With `count`, only the first so many, or the last if it is negative."""
         step = count or _LINES_AT_ONCE
         ranges = [
@@ -56,27 +58,31 @@ class ViewLineage:
             for shard, stem, first, end in asks
         ]
         tails = []
-        for (_, stem, _, _), (shard, (_, end, _)), lines in zip(asks, ranges, self._ranges(ranges, cut), strict=True):
+        for (_, stem, _, _), (shard, (_, end, _)), lines in zip(
+            asks, ranges, self._ranges(ranges, positions), strict=True
+        ):
             more = lines
             while count is None and len(more) == step:
-                (more,) = self._ranges([(shard, (lines[-1] + "\0", end, step))], cut)
+                (more,) = self._ranges([(shard, (lines[-1] + "\0", end, step))], positions)
                 lines += more
             tails.append([line[len(stem) :] for line in lines] if lines else lines)
         return tails
 
-    def find(self, ids: Sequence[str], cut: Cut) -> dict[str, list[tuple[str, Place]]]:
-        """The partition and place of each action with one of these ids."""
+    def find(self, ids: Sequence[str], positions: Positions) -> dict[str, list[tuple[str, RecordRef]]]:
+        """The partition and record of each action with one of these ids."""
         names = ["i" + identity for identity in ids]
-        found: dict[str, list[tuple[str, Place]]] = {identity: [] for identity in ids}
-        for shard, fields in self._view.fields(dict.fromkeys(self._shards, names), cut).items():
+        found: dict[str, list[tuple[str, RecordRef]]] = {identity: [] for identity in ids}
+        for shard, fields in self._view.fields(dict.fromkeys(self._shards, names), positions).items():
             for identity, field in zip(ids, fields, strict=True):
                 if field:
-                    found[identity] += [(name, (shard, at)) for name, at in index.copies(field) if at < cut[shard]]
+                    found[identity] += [
+                        (name, (shard, at)) for name, at in index.copies(field) if at < positions[shard]
+                    ]
         return found
 
-    def thread_ends(self, thread: str, cut: Cut) -> list[str]:
+    def thread_ends(self, thread: str, positions: Positions) -> list[str]:
         """The id of a thread's last action on each shard that has one."""
-        fields = self._view.fields(dict.fromkeys(self._shards, ("h" + thread,)), cut)
+        fields = self._view.fields(dict.fromkeys(self._shards, ("h" + thread,)), positions)
         return [field.decode() for (field,) in fields.values() if field]
 
     def verdicts(self, shard: int, start: int, end: int) -> dict[int, Verdict]:
@@ -88,17 +94,17 @@ class ViewLineage:
         answers = self._tails([(shard, "x", at, at + 1) for at in offsets], self._store.at(shard, position))
         return {_number(tail): _decode_verdict(tail[DIGITS:]) for tails in answers for tail in tails}
 
-    def carriers(self, shard: int, position: int) -> list[Carrier]:
+    def refused_links(self, shard: int, position: int) -> list[RefusedLink]:
         (lines,) = self._ranges([(shard, ("t", "u", 1 << 31))], self._store.at(shard, position))
-        found = (msgspec.json.decode(line[1:], type=Carrier) for line in lines)
-        return [carrier for carrier in found if carrier.offset < position]
+        found = (msgspec.json.decode(line[1:], type=RefusedLink) for line in lines)
+        return [link for link in found if link.offset < position]
 
-    def _rows(self, pages: Sequence[Place], cut: Cut) -> Iterator[tuple[int, index.Row]]:
+    def _rows(self, pages: Sequence[RecordRef], positions: Positions) -> Iterator[tuple[int, index.Row]]:
         for first in range(0, len(pages), _PAGES_AT_ONCE):
             names: dict[int, list[str]] = defaultdict(list)
             for shard, page in pages[first : first + _PAGES_AT_ONCE]:
                 names[shard].append(f"p{page}")
-            for shard, found in self._view.fields(names, cut).items():
+            for shard, found in self._view.fields(names, positions).items():
                 for data in found:
                     for row in index.rows(data or b""):
                         yield shard, row
@@ -107,11 +113,11 @@ class ViewLineage:
         offset, accepted, record = row
         return Entry(shard, offset, blobs.expand(self._store.objects, decode_accepted(record)), accepted)
 
-    def stream(self, places: Iterable[Place], cut: Cut, *, missing_ok: bool = False) -> Iterator[Entry]:
-        """The entries at these places, in log order, shard by shard."""
-        wanted = set(places)
+    def stream(self, refs: Iterable[RecordRef], positions: Positions, *, missing_ok: bool = False) -> Iterator[Entry]:
+        """The entries of these records, in log order, shard by shard."""
+        wanted = set(refs)
         pages = sorted({(shard, offset // PAGE_RECORDS) for shard, offset in wanted})
-        for shard, row in self._rows(pages, cut):
+        for shard, row in self._rows(pages, positions):
             if (shard, row[0]) in wanted:
                 wanted.remove((shard, row[0]))
                 yield self._entry(shard, row)
@@ -122,80 +128,89 @@ class ViewLineage:
                 "Empty Redis, and the journals rebuild it."
             )
 
-    def entries(self, places: Iterable[Place], cut: Cut) -> list[Entry]:
-        return list(self.stream(places, cut))
+    def entries(self, refs: Iterable[RecordRef], positions: Positions) -> list[Entry]:
+        return list(self.stream(refs, positions))
 
-    def refused(self, start: Cut, cut: Cut) -> Iterator[Entry]:
-        """The refused actions between two cuts, as far as their ids could be read."""
-        for shard, position in enumerate(cut):
+    def refused(self, start: Positions, positions: Positions) -> Iterator[Entry]:
+        """The refused actions between two sets of positions, as far as their ids could be read."""
+        for shard, position in enumerate(positions):
             verdicts = self.verdicts(shard, start[shard], position)
-            places = [(shard, at) for at, verdict in verdicts.items() if verdict.status == "refused"]
-            yield from self.stream(places, cut, missing_ok=True)
+            refs = [(shard, at) for at, verdict in verdicts.items() if verdict.status == "refused"]
+            yield from self.stream(refs, positions, missing_ok=True)
 
-    def between(self, start: Cut, cut: Cut) -> list[Entry]:
+    def between(self, start: Positions, positions: Positions) -> list[Entry]:
         pages = [
             (shard, page)
             for shard in self._shards
-            if start[shard] < cut[shard]
-            for page in range(start[shard] // PAGE_RECORDS, (cut[shard] - 1) // PAGE_RECORDS + 1)
+            if start[shard] < positions[shard]
+            for page in range(start[shard] // PAGE_RECORDS, (positions[shard] - 1) // PAGE_RECORDS + 1)
         ]
-        return [self._entry(shard, row) for shard, row in self._rows(pages, cut) if start[shard] <= row[0] < cut[shard]]
+        return [
+            self._entry(shard, row)
+            for shard, row in self._rows(pages, positions)
+            if start[shard] <= row[0] < positions[shard]
+        ]
 
-    def children(self, ids: Collection[str], cut: Cut) -> Iterator[tuple[Place, LinkKind, str]]:
+    def children(self, ids: Collection[str], positions: Positions) -> Iterator[tuple[RecordRef, LinkKind, str]]:
         stems = [(identity, "c" + index.name(identity)) for identity in ids]
         for batch in _batches(stems):
             asked = [(identity, shard, stem) for identity, stem in batch for shard in self._shards]
-            answers = self._tails([(shard, stem, 0, cut[shard]) for _, shard, stem in asked], cut)
+            answers = self._tails([(shard, stem, 0, positions[shard]) for _, shard, stem in asked], positions)
             for (identity, shard, _), tails in zip(asked, answers, strict=True):
                 for tail in tails:
                     yield (shard, _number(tail)), cast(LinkKind, tail[DIGITS:]), identity
 
-    def readers(self, seen: Mapping[Slot, Sequence[Span]], cut: Cut) -> Iterator[tuple[Place, str, Read]]:
+    def readers(
+        self, seen: Mapping[KeyRef, Sequence[Span]], positions: Positions
+    ) -> Iterator[tuple[RecordRef, str, Read]]:
         wanted: list[tuple[str, str | None, str, Span]] = []
         by_partition: dict[str, list[Span]] = defaultdict(list)
-        for slot, positions in seen.items():
-            by_partition[slot[0]] += positions
-            wanted += [(*slot, "r" + index.slot(slot), span) for span in spans.union(positions, _NEAR)]
-        for partition, positions in by_partition.items():
+        for key_ref, seen_at in seen.items():
+            by_partition[key_ref[0]] += seen_at
+            wanted += [(*key_ref, "r" + index.key_ref(key_ref), span) for span in spans.union(seen_at, _NEAR)]
+        for partition, seen_at in by_partition.items():
             stem = "q" + index.name(partition)
-            wanted += [(partition, None, stem, span) for span in spans.union(positions, _NEAR)]
+            wanted += [(partition, None, stem, span) for span in spans.union(seen_at, _NEAR)]
         for batch in _batches(wanted):
             asks = [(shard, stem, first, last + 1) for _, _, stem, (first, last) in batch for shard in self._shards]
-            for number, tails in enumerate(self._tails(asks, cut)):
+            for number, tails in enumerate(self._tails(asks, positions)):
                 shard, (partition, key, _, _) = asks[number][0], batch[number // len(self._shards)]
                 for tail in tails:
-                    if (offset := _number(tail, 1)) < cut[shard]:
+                    if (offset := _number(tail, 1)) < positions[shard]:
                         token = self._layout.token(self._layout.shard_of(partition), _number(tail))
                         prefix = tail[2 * DIGITS :] if key is None else None
                         yield (shard, offset), partition, Read(token, key, prefix)
 
     def writes(
-        self, letter: str, asked: Sequence[tuple[Slot, int, int]], cut: Cut, count: int | None = None
+        self, letter: str, asked: Sequence[tuple[KeyRef, int, int]], positions: Positions, count: int | None = None
     ) -> list[list[int]]:
         """The offsets between two positions that reset (`s`) or otherwise write (`w`) each key."""
-        asks = [(self._layout.shard_of(slot[0]), letter + index.slot(slot), first, end) for slot, first, end in asked]
-        return [[int(tail, 16) for tail in tails] for tails in self._tails(asks, cut, count)]
+        asks = [
+            (self._layout.shard_of(key_ref[0]), letter + index.key_ref(key_ref), first, end)
+            for key_ref, first, end in asked
+        ]
+        return [[int(tail, 16) for tail in tails] for tails in self._tails(asks, positions, count)]
 
-    def resets(self, after: Sequence[tuple[Slot, int]], cut: Cut) -> list[Iterator[int]]:
-        asked = [(slot, offset + 1, cut[self._layout.shard_of(slot[0])]) for slot, offset in after]
+    def resets(self, after: Sequence[tuple[KeyRef, int]], positions: Positions) -> list[Iterator[int]]:
+        asked = [(key_ref, offset + 1, positions[self._layout.shard_of(key_ref[0])]) for key_ref, offset in after]
 
-        def onward(slot: Slot, found: list[int], end: int) -> Iterator[int]:
+        def onward(key_ref: KeyRef, found: list[int], end: int) -> Iterator[int]:
             while found:
                 yield from found
-                (found,) = self.writes("s", [(slot, found[-1] + 1, end)], cut, 64)
+                (found,) = self.writes("s", [(key_ref, found[-1] + 1, end)], positions, 64)
 
         return [
-            onward(slot, found, end)
-            for (slot, _, end), found in zip(asked, self.writes("s", asked, cut, 1), strict=True)
+            onward(key_ref, found, end)
+            for (key_ref, _, end), found in zip(asked, self.writes("s", asked, positions, 1), strict=True)
         ]
 
-    def later(self, after: Mapping[str, int], cut: Cut) -> Iterator[tuple[Place, str]]:
+    def later(self, after: Mapping[str, int], positions: Positions) -> Iterator[tuple[RecordRef, str]]:
         shards = [self._layout.shard_of(partition) for partition in after]
         asks = [
-            (shard, "p" + index.name(name), after[name] + 1, cut[shard])
+            (shard, "p" + index.name(name), after[name] + 1, positions[shard])
             for shard, name in zip(shards, after, strict=True)
         ]
-        for shard, partition, tails in zip(shards, after, self._tails(asks, cut), strict=True):
+        for shard, partition, tails in zip(shards, after, self._tails(asks, positions), strict=True):
             for tail in tails:
                 yield (shard, _number(tail)), partition
 

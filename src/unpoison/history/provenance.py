@@ -9,9 +9,9 @@ from unpoison.core import fold, spans
 from unpoison.core.action import Read
 from unpoison.core.errors import Refused
 from unpoison.core.fold import ABSENT, State
-from unpoison.core.layout import Cut, Place, Slot, position_of
+from unpoison.core.layout import KeyRef, Positions, RecordRef, position_of
 from unpoison.core.reach import links
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import ViewLineage
 from unpoison.history.snapshots import base_contents
@@ -28,7 +28,7 @@ class Source(Struct, frozen=True):
     target: str | None
     link: str
     """`asked`, `wrote`, `read`, `parent`, `follows` or `part_of`."""
-    through: Slot | None
+    through: KeyRef | None
     depth: int
     refused: bool
     held_by: list[str]
@@ -41,37 +41,40 @@ class Chain(Struct):
 
 
 class Provenance:
-    def __init__(self, store: Store, ledger: Ledger, cut: Cut) -> None:
-        self._store, self._ledger, self._cut = store, ledger, cut
+    def __init__(self, store: Store, recoveries: RecoveryIndex, positions: Positions) -> None:
+        self._store, self._recoveries, self._positions = store, recoveries, positions
         self._lineage = ViewLineage(store)
 
     def _live(self, shard: int, offset: int, position: int) -> bool:
-        return offset >= self._ledger.horizon[shard] and bool(
-            spans.find(self._ledger.live_spans(shard, offset), position)
+        return offset >= self._recoveries.horizon[shard] and bool(
+            spans.find(self._recoveries.live_spans(shard, offset), position)
         )
 
-    def contributors(self, slot: Slot, position: int, held: Container[int] | None = None) -> list[Place]:
+    def contributors(self, key_ref: KeyRef, position: int, held: Container[int] | None = None) -> list[RecordRef]:
         """The actions that a read of the key at a position depends on, latest first.
 
         With `held`, as if those offsets, and no others, had been held out at the time.
         """
-        shard = self._store.layout.shard_of(slot[0])
-        end = before = min(position, self._cut[shard])
+        shard = self._store.layout.shard_of(key_ref[0])
+        end = before = min(position, self._positions[shard])
 
         def live(at: int) -> bool:
-            return self._live(shard, at, end) if held is None else at >= self._ledger.horizon[shard] and at not in held
+            return (
+                self._live(shard, at, end) if held is None else at >= self._recoveries.horizon[shard] and at not in held
+            )
 
         reset: list[int] = []
-        while not reset and (resets := self._lineage.writes("s", [(slot, 0, before)], self._cut, -64)[0]):
+        while not reset and (resets := self._lineage.writes("s", [(key_ref, 0, before)], self._positions, -64)[0]):
             reset, before = [at for at in resets if live(at)][:1], resets[-1]
-        (writes,) = self._lineage.writes("w", [(slot, max(reset, default=0), end)], self._cut)
+        (writes,) = self._lineage.writes("w", [(key_ref, max(reset, default=0), end)], self._positions)
         return [(shard, at) for at in sorted({*reset, *writes}, reverse=True) if live(at)]
 
     def _writers(self, partition: str, position: int) -> Iterator[Entry]:
         shard = self._store.layout.shard_of(partition)
-        cut = self._store.at(shard, min(position, self._cut[shard]))
+        positions = self._store.at(shard, min(position, self._positions[shard]))
         return self._lineage.stream(
-            (place for place, _ in self._lineage.later({partition: self._ledger.horizon[shard] - 1}, cut)), cut
+            (ref for ref, _ in self._lineage.later({partition: self._recoveries.horizon[shard] - 1}, positions)),
+            positions,
         )
 
     def keys(self, partition: str, read: Read) -> list[str]:
@@ -80,27 +83,27 @@ class Provenance:
         written = {op.key for entry in self._writers(partition, position_of(read.at)) for op in entry.action.ops}
         return sorted(key for key in written if key.startswith(read.prefix or ""))
 
-    def _sources(self, entry: Entry) -> Iterator[tuple[Place, str, Slot | None]]:
+    def _sources(self, entry: Entry) -> Iterator[tuple[RecordRef, str, KeyRef | None]]:
         action = entry.action
         for read in action.reads:
             partition = read.partition or action.partition
             for key in self.keys(partition, read):
-                for place in self.contributors((partition, key), position_of(read.at)):
-                    yield place, "read", (partition, key)
+                for ref in self.contributors((partition, key), position_of(read.at)):
+                    yield ref, "read", (partition, key)
         for kind, target in links(action):
-            for _, place in self._lineage.find([target], self._cut)[target]:
-                yield place, kind, None
+            for _, ref in self._lineage.find([target], self._positions)[target]:
+                yield ref, kind, None
 
-    def chain(self, starts: list[Place], slot: Slot | None, limit: int) -> Chain:
-        """From some actions, or from the contributors of `slot`, back to actions that have no source."""
+    def chain(self, starts: list[RecordRef], key_ref: KeyRef | None, limit: int) -> Chain:
+        """From some actions, or from the contributors of `key_ref`, back to actions that have no source."""
         chain, seen = Chain(), set(starts)
-        queue: deque[tuple[Place, str | None, str, Slot | None, int]] = deque(
-            (place, None, "wrote" if slot else "asked", slot, 0) for place in starts
+        queue: deque[tuple[RecordRef, str | None, str, KeyRef | None, int]] = deque(
+            (ref, None, "wrote" if key_ref else "asked", key_ref, 0) for ref in starts
         )
         while queue and len(chain.sources) < limit:
-            place, target, link, through, depth = queue.popleft()
-            (entry,) = self._lineage.entries([place], self._cut)
-            action, holders = entry.action, self._ledger.holders(place)
+            ref, target, link, through, depth = queue.popleft()
+            (entry,) = self._lineage.entries([ref], self._positions)
+            action, holders = entry.action, self._recoveries.holders(ref)
             chain.sources.append(
                 Source(
                     action.id,
@@ -132,10 +135,10 @@ class Provenance:
                 f"other. Name an action of {partition!r}, or one that read it."
             )
         position = entry.offset + 1 if shard == entry.shard else max(read)
-        if position < self._ledger.horizon[shard]:
+        if position < self._recoveries.horizon[shard]:
             raise Refused(f"the history of {partition!r} at the action {action.id!r} is pruned.")
-        base = base_contents(self._store.objects, shard, self._ledger.base(shard, position))
-        state: State = {slot: fold.from_json(data) for slot, data in base if slot[0] == partition}
+        base = base_contents(self._store.objects, shard, self._recoveries.base(shard, position))
+        state: State = {key_ref: fold.from_json(data) for key_ref, data in base if key_ref[0] == partition}
         for writer in self._writers(partition, position):
             for op in writer.action.ops if self._live(shard, writer.offset, position) else ():
                 fold.apply(state, (partition, op.key), op)

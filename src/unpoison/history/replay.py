@@ -9,13 +9,13 @@ from unpoison.core import fold
 from unpoison.core.action import Action, Op
 from unpoison.core.decoder import decode_accepted
 from unpoison.core.fold import State
-from unpoison.core.layout import Slot
+from unpoison.core.layout import KeyRef
 from unpoison.core.plans import Replayed
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import Held
 from unpoison.history import blobs
 from unpoison.history.archive import Segment
-from unpoison.history.segments import Records, Warn
+from unpoison.history.segments import SegmentReader, Warn
 from unpoison.history.snapshots import clean_bases
 from unpoison.history.store import Store
 
@@ -33,7 +33,7 @@ _decode = msgspec.json.Decoder(_Writer).decode
 
 def live_ops(
     store: Store, segment: Segment, held: Container[int], partitions: Container[str] | None = None
-) -> Iterator[tuple[int, Slot, Op]]:
+) -> Iterator[tuple[int, KeyRef, Op]]:
     """The ops of a segment's applied records that no recovery holds out, each with its offset."""
     skipped = segment.skipped()
     for offset, record in segment.records:
@@ -57,22 +57,22 @@ def live_ops(
 
 def replay(
     store: Store,
-    ledger: Ledger,
+    recoveries: RecoveryIndex,
     shard: int,
-    slots: Collection[Slot],
+    key_refs: Collection[KeyRef],
     held: Held,
     end: int,
     warn: Warn,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> tuple[State, Replayed]:
     """The values of some keys at position `end`, without `held`."""
-    bases = clean_bases(store.objects, ledger, shard, slots, held, end, warn)
+    bases = clean_bases(store.objects, recoveries, shard, key_refs, held, end, warn)
     state, starts = bases.values, bases.positions
-    start, partitions, apply = min(starts.values()), {partition for partition, _ in slots}, fold.apply
-    for segment in Records(store, warn).read(shard, start, end):
-        for offset, slot, op in live_ops(store, segment, held, partitions):
-            if offset >= starts.get(slot, end):
-                apply(state, slot, op)
+    start, partitions, apply = min(starts.values()), {partition for partition, _ in key_refs}, fold.apply
+    for segment in SegmentReader(store, warn).read(shard, start, end):
+        for offset, key_ref, op in live_ops(store, segment, held, partitions):
+            if offset >= starts.get(key_ref, end):
+                apply(state, key_ref, op)
         progress(segment.end - start, end - start)
     if not start:
         return state, Replayed(shard, None, None, start, end)

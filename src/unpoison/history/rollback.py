@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from unpoison.core import fold
 from unpoison.core.fold import ABSENT, State
-from unpoison.core.layout import Cut, Slot
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.layout import KeyRef, Positions
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import Held
 from unpoison.history.counters import counted_bases
 from unpoison.history.lineage import ViewLineage
@@ -18,52 +18,54 @@ LONG_HISTORY = 256
 
 
 def rollback(
-    store: Store, ledger: Ledger, shard: int, slots: Collection[Slot], held: Held, end: int, warn: Warn
+    store: Store, recoveries: RecoveryIndex, shard: int, key_refs: Collection[KeyRef], held: Held, end: int, warn: Warn
 ) -> State:
     """The values of some keys at position `end`, without `held`."""
-    lineage, cut, horizon = ViewLineage(store), store.at(shard, end), ledger.base(shard, end).position
-    resets = _last_live_resets(lineage, cut, slots, held, horizon, end)
-    state: State = dict.fromkeys(slots, ABSENT)
-    starts = {slot: resets.get(slot, horizon) for slot in slots}
+    lineage, positions, horizon = ViewLineage(store), store.at(shard, end), recoveries.base(shard, end).position
+    resets = _last_live_resets(lineage, positions, key_refs, held, horizon, end)
+    state: State = dict.fromkeys(key_refs, ABSENT)
+    starts = {key_ref: resets.get(key_ref, horizon) for key_ref in key_refs}
 
-    def writes(wanted: Collection[Slot], count: int | None) -> dict[Slot, list[int]]:
-        found = lineage.writes("w", [(slot, starts[slot], end) for slot in wanted], cut, count)
+    def writes(wanted: Collection[KeyRef], count: int | None) -> dict[KeyRef, list[int]]:
+        found = lineage.writes("w", [(key_ref, starts[key_ref], end) for key_ref in wanted], positions, count)
         return dict(zip(wanted, found, strict=True))
 
     def start_from(bases: Bases) -> None:
-        for slot, position in bases.positions.items():
-            if position > resets.get(slot, -1) and position >= starts[slot]:
-                state[slot], starts[slot] = bases.values[slot], position
-                resets.pop(slot, None)
+        for key_ref, position in bases.positions.items():
+            if position > resets.get(key_ref, -1) and position >= starts[key_ref]:
+                state[key_ref], starts[key_ref] = bases.values[key_ref], position
+                resets.pop(key_ref, None)
 
-    offsets = writes(slots, LONG_HISTORY + 1)
-    long = [slot for slot, found in offsets.items() if len(found) > LONG_HISTORY]
-    live = {slot: (starts[slot], next((at for at in offsets[slot] if at not in held), end)) for slot in long}
-    counters = counted_bases(store, ledger, shard, live, held, end, warn) if long else Bases()
-    based = {*long, *(slot for slot in slots if horizon and slot not in resets)}
+    offsets = writes(key_refs, LONG_HISTORY + 1)
+    long = [key_ref for key_ref, found in offsets.items() if len(found) > LONG_HISTORY]
+    live = {
+        key_ref: (starts[key_ref], next((at for at in offsets[key_ref] if at not in held), end)) for key_ref in long
+    }
+    counters = counted_bases(store, recoveries, shard, live, held, end, warn) if long else Bases()
+    based = {*long, *(key_ref for key_ref in key_refs if horizon and key_ref not in resets)}
     start_from(counters)
-    start_from(clean_bases(store.objects, ledger, shard, based - counters.positions.keys(), held, end, warn))
+    start_from(clean_bases(store.objects, recoveries, shard, based - counters.positions.keys(), held, end, warn))
     offsets.update(writes(based, None))
     wanted = {*resets.values(), *(offset for found in offsets.values() for offset in found)}
-    for entry in lineage.stream([(shard, offset) for offset in wanted if offset not in held], cut):
+    for entry in lineage.stream([(shard, offset) for offset in wanted if offset not in held], positions):
         for op in entry.action.ops:
-            slot = (entry.action.partition, op.key)
-            if entry.offset >= starts.get(slot, end):
-                fold.apply(state, slot, op)
+            key_ref = (entry.action.partition, op.key)
+            if entry.offset >= starts.get(key_ref, end):
+                fold.apply(state, key_ref, op)
     return state
 
 
 def _last_live_resets(
-    lineage: ViewLineage, cut: Cut, slots: Collection[Slot], held: Held, start: int, end: int
-) -> dict[Slot, int]:
-    found: dict[Slot, int] = {}
-    asked, count = [(slot, start, end) for slot in slots], 2
+    lineage: ViewLineage, positions: Positions, key_refs: Collection[KeyRef], held: Held, start: int, end: int
+) -> dict[KeyRef, int]:
+    found: dict[KeyRef, int] = {}
+    asked, count = [(key_ref, start, end) for key_ref in key_refs], 2
     while asked:
         again = []
-        for (slot, _, _), offsets in zip(asked, lineage.writes("s", asked, cut, -count), strict=True):
+        for (key_ref, _, _), offsets in zip(asked, lineage.writes("s", asked, positions, -count), strict=True):
             if (live := next((offset for offset in offsets if offset not in held), None)) is not None:
-                found[slot] = live
+                found[key_ref] = live
             elif len(offsets) == count:
-                again.append((slot, start, offsets[-1]))
+                again.append((key_ref, start, offsets[-1]))
         asked, count = again, min(count * 8, 2000)
     return found

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from unpoison.core.dependence import Closure
-from unpoison.core.layout import Slot
-from unpoison.core.rounds import Member, Part, Window
-from unpoison.history.round_store import Rounds
+from unpoison.core.layout import KeyRef
+from unpoison.core.rounds import ExposedSpans, Member, Part
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 
 PART_ITEMS = 1000
@@ -17,17 +17,17 @@ _PATIENCE_SECONDS = 20
 class Parts:
     """The replayer's side."""
 
-    def __init__(self, store: Store, rounds: Rounds, stage: str) -> None:
-        self._store, self._rounds, self._stage = store, rounds, stage
+    def __init__(self, store: Store, rounds: RoundStore, staging: str) -> None:
+        self._store, self._rounds, self._staging = store, rounds, staging
         self._stored_members = 0
         self._members: list[Member] = []
-        self._windows: dict[Slot, Window] = {}
+        self._windows: dict[KeyRef, ExposedSpans] = {}
 
     def collect(self, members: Sequence[Member], closure: Closure | None) -> Part:
         """All of a draft that is in no part yet."""
         self._members = list(members[self._stored_members :])
         self._windows.update(
-            ((window.partition, window.key), window) for window in (closure.take_windows() if closure else ())
+            ((window.partition, window.key), window) for window in (closure.take_exposed_spans() if closure else ())
         )
         return Part(members=self._members, windows=list(self._windows.values()))
 
@@ -37,7 +37,7 @@ class Parts:
             return False
         for first in range(0, max(len(members), len(windows)), PART_ITEMS):
             some = slice(first, first + PART_ITEMS)
-            self._rounds.put_part(self._stage, Part(members=members[some], windows=windows[some]))
+            self._rounds.put_part(self._staging, Part(members=members[some], windows=windows[some]))
         self._stored_members += len(members)
         self._members, self._windows = [], {}
         self._wait_for_journals()
@@ -46,7 +46,7 @@ class Parts:
     def _wait_for_journals(self) -> None:
         """Only a courtesy: a journal that has not read the parts does so at its barrier."""
         view, clock = self._store.view, self._store.clock
-        note = f"{self._stage}/{self._rounds.ledger.preloaded(self._stage)}".encode()
+        note = f"{self._staging}/{self._rounds.recoveries.preloaded(self._staging)}".encode()
         view.post(_NOTE, note)
         deadline = clock.ticks() + _PATIENCE_SECONDS
         for shard in range(self._store.layout.shards):
@@ -56,10 +56,10 @@ class Parts:
         view.post(_NOTE, None)
 
 
-class Preloading:
+class PartLoader:
     """The journal's side."""
 
-    def __init__(self, store: Store, rounds: Rounds) -> None:
+    def __init__(self, store: Store, rounds: RoundStore) -> None:
         self._store, self._rounds = store, rounds
         self._note: bytes | None = None
         self._looked = store.clock.ticks()
@@ -71,8 +71,8 @@ class Preloading:
             self._note, self._looked = view.posted(_NOTE), now
         if self._note is None:
             return False
-        stage, _, parts = self._note.decode().partition("/")
-        if self._rounds.preload(stage, int(parts)):
+        staging, _, parts = self._note.decode().partition("/")
+        if self._rounds.preload(staging, int(parts)):
             return True
         for shard in shards:
             view.post(f"{_NOTE}:{shard}", self._note)

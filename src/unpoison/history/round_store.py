@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from unpoison.core.errors import HistoryGap, Refused
-from unpoison.core.recovery_index import Ledger
-from unpoison.core.rounds import Claim, Outcome, Part
+from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.rounds import Claim, Part, RoundOutcome
 from unpoison.history import sealed
 from unpoison.history.store import Store
 
@@ -21,40 +21,40 @@ def _given_up_name(command: str) -> str:
     return f"given-up/{sealed.digest(command.encode())}"
 
 
-class Rounds:
+class RoundStore:
     """One service's knowledge of the rounds. Not to be shared between threads."""
 
     def __init__(self, store: Store) -> None:
         self._objects, self._clock = store.objects, store.clock
-        self.ledger = Ledger(store.layout)
+        self.recoveries = RecoveryIndex(store.layout)
         self._claim: Claim | None = None
 
-    def refresh(self, until: int | None = None) -> Ledger:
+    def refresh(self, until: int | None = None) -> RecoveryIndex:
         """Read the outcomes that are new, or only as far as a round."""
-        ledger = self.ledger
-        while until is None or ledger.decided < until:
-            outcome = sealed.load(self._objects, f"outcomes/{ledger.decided + 1:010d}", Outcome)
+        recoveries = self.recoveries
+        while until is None or recoveries.decided < until:
+            outcome = sealed.load(self._objects, f"outcomes/{recoveries.decided + 1:010d}", RoundOutcome)
             if outcome is None:
                 break
             self._add(outcome)
-        return ledger
+        return recoveries
 
-    def _add(self, outcome: Outcome) -> None:
+    def _add(self, outcome: RoundOutcome) -> None:
         while outcome.staged and self.preload(outcome.staged.name, outcome.parts):
             pass
-        self.ledger.add(outcome)
+        self.recoveries.add(outcome)
 
-    def put_part(self, stage: str, part: Part) -> None:
-        sealed.decide(self._objects, f"parts/{stage}/{self.ledger.preloaded(stage):06d}", part)
-        self.ledger.preload(stage, part)
+    def put_part(self, staging: str, part: Part) -> None:
+        sealed.decide(self._objects, f"parts/{staging}/{self.recoveries.preloaded(staging):06d}", part)
+        self.recoveries.preload(staging, part)
 
-    def preload(self, stage: str, parts: int) -> bool:
+    def preload(self, staging: str, parts: int) -> bool:
         """Read the next of a stage's parts. Returns whether there was one left."""
-        if (number := self.ledger.preloaded(stage)) >= parts:
+        if (number := self.recoveries.preloaded(staging)) >= parts:
             return False
-        if (part := sealed.load(self._objects, name := f"parts/{stage}/{number:06d}", Part)) is None:
+        if (part := sealed.load(self._objects, name := f"parts/{staging}/{number:06d}", Part)) is None:
             raise HistoryGap(f"the object {name}, a part of a recovery's set, is missing. Restore it from a backup.")
-        self.ledger.preload(stage, part)
+        self.recoveries.preload(staging, part)
         return True
 
     def claimed(self, round: int) -> Claim | None:
@@ -67,18 +67,18 @@ class Rounds:
 
     def claim(self) -> Claim | None:
         """Claim the round after the last one known to be decided, unless another replayer has."""
-        mine = Claim(round=self.ledger.decided + 1, secret=self._clock.secret())
+        mine = Claim(round=self.recoveries.decided + 1, secret=self._clock.secret())
         return mine if sealed.decide(self._objects, f"claims/{mine.round:010d}", mine) == mine else None
 
-    def decide(self, outcome: Outcome) -> Outcome:
+    def decide(self, outcome: RoundOutcome) -> RoundOutcome:
         """Try to write a round's outcome, and return the one that won."""
         winner = sealed.decide(self._objects, f"outcomes/{outcome.round:010d}", outcome)
-        if winner.round == self.ledger.decided + 1:
+        if winner.round == self.recoveries.decided + 1:
             self._add(winner)
         return winner
 
-    def abort(self, round: int) -> Outcome:
-        return self.decide(Outcome(round=round, kind="aborted", time=self._clock.now()))
+    def abort(self, round: int) -> RoundOutcome:
+        return self.decide(RoundOutcome(round=round, kind="aborted", time=self._clock.now()))
 
     def give_up(self, command: str, reason: str) -> None:
         """No round that is claimed after this commits the command, whichever replayer runs it."""

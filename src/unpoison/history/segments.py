@@ -38,7 +38,7 @@ def fetch(store: Store, topic: Topic, shard: int, start: int, end: int) -> Gener
                 raise Unavailable(f"the log gave nothing of {topic}, shard {shard}, at offset {start}. Check Kafka.")
 
 
-class Records:
+class SegmentReader:
     def __init__(self, store: Store, warn: Warn = logger.warning) -> None:
         self._store, self._warn = store, warn
         self._lineage = ViewLineage(store)

@@ -7,13 +7,13 @@ from msgspec import Raw
 
 from unpoison.core import fold
 from unpoison.core.errors import HistoryGap, Unavailable
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import first_differences
 from unpoison.history import layers, sealed
 from unpoison.history.layers import Layer, Row
 from unpoison.history.replay import live_ops, replay
-from unpoison.history.round_store import Rounds
-from unpoison.history.segments import Records
+from unpoison.history.round_store import RoundStore
+from unpoison.history.segments import SegmentReader
 from unpoison.history.snapshots import Manifest, Snapshot
 from unpoison.history.store import Store
 
@@ -23,12 +23,14 @@ MERGE_LAYERS = 16
 logger = logging.getLogger(__name__)
 
 
-def take_snapshot(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snapshot, trigger: str) -> Manifest:
+def take_snapshot(
+    store: Store, recoveries: RecoveryIndex, last: Manifest | None, snapshot: Snapshot, trigger: str
+) -> Manifest:
     try:
-        changes = _changes(store, ledger, last, snapshot)
+        changes = _changes(store, recoveries, last, snapshot)
     except HistoryGap as gap:
         shard = snapshot.shard
-        if Rounds(store).refresh().horizon[shard] > ledger.base(shard, snapshot.position).position:
+        if RoundStore(store).refresh().horizon[shard] > recoveries.base(shard, snapshot.position).position:
             raise Unavailable(f"shard {shard} was pruned while {snapshot.name} was being taken.") from gap
         raise
     # Chunks first: a crash then leaves unused chunks, never a manifest that points at nothing.
@@ -38,31 +40,31 @@ def take_snapshot(store: Store, ledger: Ledger, last: Manifest | None, snapshot:
     return sealed.decide(store.objects, snapshot.name, manifest)
 
 
-def _changes(store: Store, ledger: Ledger, last: Manifest | None, snapshot: Snapshot) -> fold.Writes:
+def _changes(store: Store, recoveries: RecoveryIndex, last: Manifest | None, snapshot: Snapshot) -> fold.Writes:
     shard, end = snapshot.shard, snapshot.position
-    start, held = last.snapshot.position if last else 0, ledger.held(snapshot.round)[shard]
-    differences = first_differences(ledger.held(last.snapshot.round)[shard], held) if last else {}
-    repaired = {slot for slot, offset in differences.items() if offset < start}
+    start, held = last.snapshot.position if last else 0, recoveries.held(snapshot.round)[shard]
+    differences = first_differences(recoveries.held(last.snapshot.round)[shard], held) if last else {}
+    repaired = {key_ref for key_ref, offset in differences.items() if offset < start}
     delta = fold.Delta({})
-    for segment in Records(store).read(shard, start, end):
+    for segment in SegmentReader(store).read(shard, start, end):
         ops = [live for live in live_ops(store, segment, held) if live[1] not in repaired]
-        if last and (slots := [slot for slot in fold.needs_value(ops) if slot not in delta.state]):
-            delta.load(layers.lookup(store.objects, last.layers, slots, shallow=True))
-        for _, slot, op in ops:
-            fold.apply(delta.state, slot, op)
+        if last and (key_refs := [key_ref for key_ref in fold.needs_value(ops) if key_ref not in delta.state]):
+            delta.load(layers.lookup(store.objects, last.layers, key_refs, shallow=True))
+        for _, key_ref, op in ops:
+            fold.apply(delta.state, key_ref, op)
     if repaired:
-        delta.state.update(replay(store, ledger, shard, repaired, held, end, logger.warning)[0])
+        delta.state.update(replay(store, recoveries, shard, repaired, held, end, logger.warning)[0])
     return delta.writes()
 
 
 def _rows(writes: fold.Writes) -> Iterator[Row]:
-    for slot in sorted([*writes.values, *writes.tails]):
-        if slot in writes.tails:
-            yield Row(slot, "more", Raw(writes.tails[slot]))
-        elif (data := writes.values[slot]) is None:
-            yield Row(slot, "gone", layers.NULL)
+    for key_ref in sorted([*writes.values, *writes.tails]):
+        if key_ref in writes.tails:
+            yield Row(key_ref, "more", Raw(writes.tails[key_ref]))
+        elif (data := writes.values[key_ref]) is None:
+            yield Row(key_ref, "gone", layers.NULL)
         else:
-            yield Row(slot, "value", Raw(data))
+            yield Row(key_ref, "value", Raw(data))
 
 
 def _merge(store: Store, snapshot: Snapshot, stack: list[Layer]) -> list[Layer]:

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.core.fold import ABSENT, State, from_json
-from unpoison.core.layout import Cut, Slot
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.layout import KeyRef, Positions
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import Held, Horizon, first_differences
 from unpoison.history import layers, sealed
 from unpoison.history.layers import Layer
@@ -55,22 +55,22 @@ def manifest(objects: Objects, snapshot: Snapshot) -> Manifest:
     return found
 
 
-def contents(objects: Objects, found: Manifest) -> Iterator[tuple[Slot, bytes]]:
-    return ((row.slot, bytes(row.data)) for row in layers.merged(objects, found.layers) if row.kind != "gone")
+def contents(objects: Objects, found: Manifest) -> Iterator[tuple[KeyRef, bytes]]:
+    return ((row.key_ref, bytes(row.data)) for row in layers.merged(objects, found.layers) if row.kind != "gone")
 
 
-def base_contents(objects: Objects, shard: int, horizon: Horizon) -> Iterator[tuple[Slot, bytes]]:
+def base_contents(objects: Objects, shard: int, horizon: Horizon) -> Iterator[tuple[KeyRef, bytes]]:
     """The state at a horizon."""
     if horizon.position:
         yield from contents(objects, manifest(objects, Snapshot(shard, horizon.position, horizon.round)))
 
 
-def request(store: Store, cut: Cut) -> None:
-    """Ask the snapshotters for snapshots that reach `cut`."""
-    store.view.post("snapshot", msgspec.json.encode(cut))
+def request(store: Store, positions: Positions) -> None:
+    """Ask the snapshotters for snapshots that reach `positions`."""
+    store.view.post("snapshot", msgspec.json.encode(positions))
 
 
-def requested(store: Store) -> Cut:
+def requested(store: Store) -> Positions:
     note = store.view.posted("snapshot")
     return msgspec.json.decode(note, type=tuple[int, ...]) if note else (0,) * store.layout.shards
 
@@ -80,15 +80,15 @@ class Bases:
     """Where a fold of some keys starts: their values, and the position at which each had that value."""
 
     values: State = field(default_factory=dict)
-    positions: dict[Slot, int] = field(default_factory=dict)
+    positions: dict[KeyRef, int] = field(default_factory=dict)
     used: list[Manifest] = field(default_factory=list)
 
 
 def clean_bases(
     objects: Objects,
-    ledger: Ledger,
+    recoveries: RecoveryIndex,
     shard: int,
-    slots: Collection[Slot],
+    key_refs: Collection[KeyRef],
     held: Held,
     end: int,
     warn: Warn,
@@ -99,17 +99,17 @@ def clean_bases(
     A caller that has just listed the snapshots gives them as `taken`.
     """
     bases = Bases()
-    pending = set(slots)
-    differences: dict[int, dict[Slot, int]] = {}
-    horizon = ledger.base(shard, end)
+    pending = set(key_refs)
+    differences: dict[int, dict[KeyRef, int]] = {}
+    horizon = recoveries.base(shard, end)
     for snapshot in reversed(taken or listed(objects, shard)) if pending else ():
-        if not horizon.position <= snapshot.position <= end or snapshot.round > ledger.decided:
+        if not horizon.position <= snapshot.position <= end or snapshot.round > recoveries.decided:
             continue
         if snapshot.round not in differences:
-            differences[snapshot.round] = first_differences(ledger.held(snapshot.round)[shard], held)
+            differences[snapshot.round] = first_differences(recoveries.held(snapshot.round)[shard], held)
         # Below the horizon, what its snapshot holds out is held out for good, even for a view that folds old rounds again.
         differs = {} if snapshot == Snapshot(shard, horizon.position, horizon.round) else differences[snapshot.round]
-        if not (clean := [slot for slot in pending if snapshot.position <= differs.get(slot, end)]):
+        if not (clean := [key_ref for key_ref in pending if snapshot.position <= differs.get(key_ref, end)]):
             continue
         try:
             found = manifest(objects, snapshot)
@@ -118,8 +118,8 @@ def clean_bases(
             warn(f"{snapshot.name} cannot be restored: {error} An older base is used.")
             continue
         bases.used.append(found)
-        for slot, data in values.items():
-            bases.values[slot], bases.positions[slot] = from_json(data), snapshot.position
+        for key_ref, data in values.items():
+            bases.values[key_ref], bases.positions[key_ref] = from_json(data), snapshot.position
         pending.difference_update(clean)
         if not pending:
             break
@@ -128,6 +128,6 @@ def clean_bases(
             f"shard {shard}: offsets 0 to {horizon.position - 1} are pruned, and their snapshot cannot be restored; nothing "
             f"was changed. Restore {Snapshot(shard, horizon.position, horizon.round).name} and its chunks from a backup."
         )
-    for slot in pending:
-        bases.values[slot], bases.positions[slot] = ABSENT, 0
+    for key_ref in pending:
+        bases.values[key_ref], bases.positions[key_ref] = ABSENT, 0
     return bases

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from unpoison.core.errors import Unavailable
-from unpoison.core.layout import Cut, Layout, Place
+from unpoison.core.layout import Layout, Positions, RecordRef
 from unpoison.core.redaction import Redact
 from unpoison.core.verdicts import Verdict
 from unpoison.history import sealed
@@ -31,7 +31,7 @@ class Store:
     timeout_seconds: float = 30
     drive: Callable[[], bool] | None = None
     """Embedded, whoever waits for the view runs the journal. Returns whether a shard moved."""
-    judge: Callable[[Place, bytes], Verdict | None] | None = None
+    fold_now: Callable[[RecordRef, bytes], Verdict | None] | None = None
     """Embedded, a publisher hands its record straight to the journal, and most often gets the verdict at once."""
     redact: Redact | None = None
 
@@ -39,8 +39,8 @@ class Store:
     def layout(self) -> Layout:
         return self.log.layout
 
-    def at(self, shard: int, position: int) -> Cut:
-        """A cut that asks nothing of the other shards."""
+    def at(self, shard: int, position: int) -> Positions:
+        """Positions that ask nothing of the other shards."""
         return (0,) * shard + (position,) + (0,) * (self.layout.shards - shard - 1)
 
     def bind(self) -> None:
@@ -67,13 +67,13 @@ class Store:
             if not left:
                 return False
 
-    def catch_up(self, cut: Cut | None = None) -> Cut:
-        """Wait until the view shows all of `cut`, by default the log's end. Fails only if a journal stands still."""
-        cut = self.log.ends("actions") if cut is None else cut
-        for shard, (head, position) in enumerate(zip(self.view.heads(), cut, strict=True)):
+    def catch_up(self, positions: Positions | None = None) -> Positions:
+        """Wait until the view shows all of `positions`, by default the log's end. Fails only if a journal stands still."""
+        positions = self.log.ends("actions") if positions is None else positions
+        for shard, (head, position) in enumerate(zip(self.view.heads(), positions, strict=True)):
             if head is None or head.position < position:
                 self.wait_for(shard, position)
-        return cut
+        return positions
 
     def wait_for(self, shard: int, position: int) -> None:
         last = None

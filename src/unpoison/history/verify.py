@@ -7,11 +7,11 @@ from msgspec import UNSET, Struct
 from unpoison.core import fold
 from unpoison.core.errors import Corrupt, Unavailable
 from unpoison.core.fold import ABSENT, State
-from unpoison.core.layout import Slot
+from unpoison.core.layout import KeyRef
 from unpoison.history import snapshots
 from unpoison.history.replay import live_ops
-from unpoison.history.round_store import Rounds
-from unpoison.history.segments import Records
+from unpoison.history.round_store import RoundStore
+from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
 from unpoison.storage.view import Head, Values
 
@@ -38,7 +38,7 @@ class _Moved(Exception):
 
 
 def verify(store: Store, progress: Callable[[int, int], None] = lambda done, total: None) -> Verification:
-    result, rounds, cut = Verification(), Rounds(store), store.catch_up()
+    result, rounds, positions = Verification(), RoundStore(store), store.catch_up()
     for shard in range(store.layout.shards):
         for attempt in range(_ATTEMPTS):
             try:
@@ -50,32 +50,32 @@ def verify(store: Store, progress: Callable[[int, int], None] = lambda done, tot
                 store.catch_up()
         result.keys += keys
         result.differences += differences
-        progress(sum(cut[: shard + 1]), sum(cut))
+        progress(sum(positions[: shard + 1]), sum(positions))
     result.ok = not result.differences
     return result
 
 
 class _ShardCheck:
-    def __init__(self, store: Store, rounds: Rounds, shard: int, warn: Callable[[str], None]) -> None:
+    def __init__(self, store: Store, rounds: RoundStore, shard: int, warn: Callable[[str], None]) -> None:
         self._store, self._rounds, self._shard, self._warn = store, rounds, shard, warn
         head = store.view.heads()[shard]
         if head is None:
             raise _Moved
-        ledger = rounds.refresh()
-        horizon = ledger.base(shard, head.position)
-        self._round, self._position, self._held = head.round, horizon.position, ledger.held(head.round)[shard]
+        recoveries = rounds.refresh()
+        horizon = recoveries.base(shard, head.position)
+        self._round, self._position, self._held = head.round, horizon.position, recoveries.held(head.round)[shard]
         self._state: State = {
-            slot: fold.from_json(data) for slot, data in snapshots.base_contents(store.objects, shard, horizon)
+            key_ref: fold.from_json(data) for key_ref, data in snapshots.base_contents(store.objects, shard, horizon)
         }
-        self._records = Records(store, warn)
+        self._records = SegmentReader(store, warn)
         self._check_newest_snapshot(head)
 
     def _fold_to(self, head: Head | None) -> None:
         if head is None or head.round != self._round or head.position < max(self._position, head.ready_at):
             raise _Moved
         for segment in self._records.read(self._shard, self._position, head.position):
-            for _, slot, op in live_ops(self._store, segment, self._held):
-                fold.apply(self._state, slot, op)
+            for _, key_ref, op in live_ops(self._store, segment, self._held):
+                fold.apply(self._state, key_ref, op)
         self._position = head.position
 
     def _check_newest_snapshot(self, head: Head) -> None:
@@ -87,8 +87,8 @@ class _ShardCheck:
         newest = taken[-1]
         try:
             restored = {
-                slot: fold.from_json(data)
-                for slot, data in snapshots.contents(objects, snapshots.manifest(objects, newest))
+                key_ref: fold.from_json(data)
+                for key_ref, data in snapshots.contents(objects, snapshots.manifest(objects, newest))
             }
         except Corrupt as error:
             self._warn(f"{newest.name} cannot be restored: {error}")
@@ -96,27 +96,27 @@ class _ShardCheck:
         if newest.round == self._round and newest.position >= self._position:
             self._fold_to(Head(newest.position, self._round, 0))
             if not all(
-                fold.same(restored.get(slot, ABSENT), self._state.get(slot, ABSENT))
-                for slot in {*restored, *self._state}
+                fold.same(restored.get(key_ref, ABSENT), self._state.get(key_ref, ABSENT))
+                for key_ref in {*restored, *self._state}
             ):
                 self._warn(f"{newest.name} does not equal the fold of the history.")
 
     def run(self) -> tuple[int, list[Difference]]:
-        compared: set[Slot] = set()
+        compared: set[KeyRef] = set()
         differences = []
         for head, values in self._pages(compared):
             self._fold_to(head)
-            for slot, data in values.items():
-                compared.add(slot)
+            for key_ref, data in values.items():
+                compared.add(key_ref)
                 try:
                     stored = fold.from_json(data)
                 except ValueError:
                     stored = {"not JSON": (data or b"").decode(errors="replace")}
-                if not fold.same(stored, folded := self._state.get(slot, ABSENT)):
-                    differences.append(Difference(*slot, stored, folded))
+                if not fold.same(stored, folded := self._state.get(key_ref, ABSENT)):
+                    differences.append(Difference(*key_ref, stored, folded))
         return sum(value is not ABSENT for value in self._state.values()), differences
 
-    def _pages(self, compared: set[Slot]) -> Iterator[tuple[Head | None, Values]]:
+    def _pages(self, compared: set[KeyRef]) -> Iterator[tuple[Head | None, Values]]:
         view, after = self._store.view, None
         while True:
             head, values = view.scan(self._shard, None, after, _PAGE_KEYS)
@@ -124,14 +124,14 @@ class _ShardCheck:
             if len(values) < _PAGE_KEYS:
                 break
             after = list(values)[-1]
-        missing = [slot for slot, value in self._state.items() if value is not ABSENT and slot not in compared]
+        missing = [key_ref for key_ref, value in self._state.items() if value is not ABSENT and key_ref not in compared]
         for first in range(0, len(missing), _PAGE_KEYS):
-            slots = missing[first : first + _PAGE_KEYS]
+            key_refs = missing[first : first + _PAGE_KEYS]
             # They are most often new. One that has a value but is not listed would be missed by every prefix read.
-            for slot in slots:
-                head, listed = view.scan(self._shard, slot, None, 1)
-                if listed.get(slot) is None:
-                    yield head, {slot: None}
-            slots = [slot for slot in slots if slot not in compared]
-            head, found = view.values(self._shard, slots)
-            yield head, dict(zip(slots, found, strict=True))
+            for key_ref in key_refs:
+                head, listed = view.scan(self._shard, key_ref, None, 1)
+                if listed.get(key_ref) is None:
+                    yield head, {key_ref: None}
+            key_refs = [key_ref for key_ref in key_refs if key_ref not in compared]
+            head, found = view.values(self._shard, key_refs)
+            yield head, dict(zip(key_refs, found, strict=True))

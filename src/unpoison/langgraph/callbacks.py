@@ -10,7 +10,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt, ParentCommand
 
-from unpoison.langgraph.run import Run
+from unpoison.langgraph.run import GraphRun
 from unpoison.langgraph.tasks import Task
 from unpoison.sdk.step import CURRENT, FINDERS, BaseStep
 
@@ -23,7 +23,7 @@ class Listener(BaseCallbackHandler):
     run_inline = True
     ignore_llm = ignore_chat_model = ignore_retry = ignore_custom_event = True
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: GraphRun) -> None:
         self.run = run
         self.tasks: dict[UUID | None, Task] = {}
         """For every runnable that is under way, the task that it is in."""

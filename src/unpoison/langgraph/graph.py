@@ -16,7 +16,7 @@ from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.own_partitions import is_own
 from unpoison.langgraph import history, migration
 from unpoison.langgraph.callbacks import INNER_RUN, Listener
-from unpoison.langgraph.run import RUN, Run
+from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.langgraph.saver import Saver, wrap
 from unpoison.langgraph.store import ViewStore
 from unpoison.sdk.aio import AsyncSwarm
@@ -34,7 +34,9 @@ class _Attached(Pregel[Any, Any, Any, Any]):
     _plain: ClassVar[type]
     _untracked: ClassVar[set[str]]
 
-    def _begin(self, config: RunnableConfig | None, given: Any, kind: str) -> tuple[Run | None, RunnableConfig | None]:
+    def _begin(
+        self, config: RunnableConfig | None, given: Any, kind: str
+    ) -> tuple[GraphRun | None, RunnableConfig | None]:
         """No run for a subgraph of an attached graph, which is part of that one's."""
         whole = ensure_config(self.config, config)
         settings, callbacks = whole.get("configurable", {}), whole.get("callbacks")
@@ -42,7 +44,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
         if outer and outer.swarm is self._swarm and "__pregel_task_id" in settings:
             return None, config
         agent = None if self.name == "LangGraph" else self.name
-        run = Run(self._swarm, agent, self._untracked, settings.get("thread_id"), given, kind)
+        run = GraphRun(self._swarm, agent, self._untracked, settings.get("thread_id"), given, kind)
         added: RunnableConfig = {"callbacks": [Listener(run)]}
         # With no settings at all, LangGraph has its own error for a graph that needs a thread.
         if settings or not self.checkpointer:
@@ -53,7 +55,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         run, config = self._begin(config, input, "message")
-        with _settled(run), closing(super().stream(input, config, **options)) as chunks:  # type: ignore[type-var]
+        with _finishing(run), closing(super().stream(input, config, **options)) as chunks:  # type: ignore[type-var]
             for chunk in chunks:
                 if run and run.outbox.overdue:
                     run.outbox.send()
@@ -61,7 +63,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
         run, config = self._begin(config, input, "message")
-        async with _asettled(run), aclosing(super().astream(input, config, **options)) as chunks:  # type: ignore[type-var]
+        async with _afinishing(run), aclosing(super().astream(input, config, **options)) as chunks:  # type: ignore[type-var]
             async for chunk in chunks:
                 if run and run.outbox.overdue:
                     await asyncio.to_thread(run.outbox.send)
@@ -69,12 +71,12 @@ class _Attached(Pregel[Any, Any, Any, Any]):
 
     def bulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[Any]]) -> RunnableConfig:
         run, marked = self._begin(config, _values(supersteps), "update")
-        with _settled(run):
+        with _finishing(run):
             return super().bulk_update_state(marked or config, supersteps)
 
     async def abulk_update_state(self, config: RunnableConfig, supersteps: Sequence[Sequence[Any]]) -> RunnableConfig:
         run, marked = self._begin(config, _values(supersteps), "update")
-        async with _asettled(run):
+        async with _afinishing(run):
             return await super().abulk_update_state(marked or config, supersteps)
 
 
@@ -84,29 +86,29 @@ def _values(supersteps: Sequence[Sequence[Any]]) -> Any:
 
 
 @contextmanager
-def _settled(run: Run | None) -> Iterator[None]:
+def _finishing(run: GraphRun | None) -> Iterator[None]:
     try:
         yield
     except BaseException:
         if run:
             with suppress(UnpoisonError):
-                run.outbox.send(settle=True)
+                run.outbox.send(wait=True)
         raise
     if run:
-        run.outbox.send(settle=True)
+        run.outbox.send(wait=True)
 
 
 @asynccontextmanager
-async def _asettled(run: Run | None) -> AsyncIterator[None]:
+async def _afinishing(run: GraphRun | None) -> AsyncIterator[None]:
     try:
         yield
     except BaseException:
         if run:
             with suppress(UnpoisonError):
-                await asyncio.to_thread(run.outbox.send, settle=True)
+                await asyncio.to_thread(run.outbox.send, wait=True)
         raise
     if run:
-        await asyncio.to_thread(run.outbox.send, settle=True)
+        await asyncio.to_thread(run.outbox.send, wait=True)
 
 
 def _untracked(graph: Pregel[Any, Any, Any, Any]) -> set[str]:

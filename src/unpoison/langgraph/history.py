@@ -16,8 +16,8 @@ from langgraph.checkpoint.base.id import uuid6
 from unpoison.core.errors import Tainted
 from unpoison.history.store import Store
 from unpoison.langgraph.changes import unanswered
-from unpoison.langgraph.marks import Judge, Mark
-from unpoison.langgraph.run import RUN, Run
+from unpoison.langgraph.marks import Mark, MarkChecker
+from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.sdk.step import find_step
 
 T = TypeVar("T")
@@ -38,7 +38,7 @@ class Ask(NamedTuple):
 Calls = Generator[Ask | Callable[[], Any], Any, T]
 
 
-class _Judged(NamedTuple):
+class _Checked(NamedTuple):
     saved: CheckpointTuple
     """Without its marks."""
     marks: list[Mark]
@@ -46,29 +46,31 @@ class _Judged(NamedTuple):
     clean: bool
     writes_clean: bool
 
-    def alone(self) -> "_Judged":
+    def alone(self) -> "_Checked":
         return self._replace(saved=self.saved._replace(pending_writes=[]), marks=self.marks[:1])
 
 
-def _judged(judge: Judge, saved: CheckpointTuple) -> _Judged:
+def _checked(checker: MarkChecker, saved: CheckpointTuple) -> _Checked:
     metadata, writes = dict(saved.metadata or {}), saved.pending_writes or []
-    own = judge.parse(metadata.pop(_MARK, None))
-    later = [mark for _, channel, text in writes if channel == _MARK and (mark := judge.parse(text))]
+    own = checker.parse(metadata.pop(_MARK, None))
+    later = [mark for _, channel, text in writes if channel == _MARK and (mark := checker.parse(text))]
     shown = saved._replace(
         metadata=cast(CheckpointMetadata, metadata),
         pending_writes=saved.pending_writes and [write for write in writes if write[1] != _MARK],
     )
     open = own.open if own else unanswered(saved.checkpoint.get("channel_values"))
-    return _Judged(shown, [own or Mark(log=""), *later], open, judge.is_clean(own), all(map(judge.is_clean, later)))
+    return _Checked(
+        shown, [own or Mark(log=""), *later], open, checker.is_clean(own), all(map(checker.is_clean, later))
+    )
 
 
-def _run_of(config: RunnableConfig | None) -> tuple[Run | None, str]:
+def _run_of(config: RunnableConfig | None) -> tuple[GraphRun | None, str]:
     settings = (config or {}).get("configurable", {})
-    run: Run | None = settings.get(RUN)
+    run: GraphRun | None = settings.get(RUN)
     return run if run and run.thread == str(settings.get("thread_id")) else None, settings.get("checkpoint_ns", "")
 
 
-def _note_read(store: Store, found: Iterable[_Judged]) -> None:
+def _note_read(store: Store, found: Iterable[_Checked]) -> None:
     """A step or a node that looks at a thread's state depends on it."""
     if (step := find_step()) and step._store is store:
         step.uses(*(action for one in found for mark in one.marks for action in mark.last))
@@ -76,11 +78,11 @@ def _note_read(store: Store, found: Iterable[_Judged]) -> None:
 
 def get(store: Store, config: RunnableConfig, *, for_good: bool = False) -> Calls[CheckpointTuple | None]:
     """The checkpoint named, or the thread's last clean one. For a run, or `for_good`, going back is made to last."""
-    (run, namespace), judge = _run_of(config), Judge(store)
+    (run, namespace), checker = _run_of(config), MarkChecker(store)
     looks, run = run is None, run if run and run.wants(namespace) else None
     named = config["configurable"].get("checkpoint_id")
     saved: CheckpointTuple | None = yield Ask("get_tuple", (config,))
-    found: _Judged | None = (yield partial(_judged, judge, saved)) if saved else None
+    found: _Checked | None = (yield partial(_checked, checker, saved)) if saved else None
     if found and not (found.clean and found.writes_clean):
         if run and named and not found.clean:
             raise Tainted(
@@ -91,7 +93,7 @@ def get(store: Store, config: RunnableConfig, *, for_good: bool = False) -> Call
         while found and (not found.clean or (found.open and not named)):
             parent = None if named else found.saved.parent_config
             saved = (yield Ask("get_tuple", (parent,))) if parent else None
-            found = (yield partial(_judged, judge, saved)) if saved else None
+            found = (yield partial(_checked, checker, saved)) if saved else None
         found = found and found.alone()
         if run and found and not namespace:
             run.went_back_to = found.saved.checkpoint["id"]
@@ -122,19 +124,19 @@ def _copy(saved: CheckpointTuple, shown: CheckpointTuple) -> Calls[CheckpointTup
 
 
 def listed(store: Store, config: RunnableConfig | None, **query: Any) -> Calls[list[CheckpointTuple]]:
-    judge, limit = Judge(store), query["limit"]
+    checker, limit = MarkChecker(store), query["limit"]
 
-    def shown(page: list[CheckpointTuple]) -> list[_Judged]:
-        judged = (_judged(judge, saved) for saved in page)
+    def shown(page: list[CheckpointTuple]) -> list[_Checked]:
+        checked = (_checked(checker, saved) for saved in page)
         return [
             one if one.writes_clean else one.alone()
-            for one in judged
+            for one in checked
             if one.clean and (one.writes_clean or not one.open)
         ]
 
     while True:
         page = yield Ask("list", (config,), query)
-        found: list[_Judged] = (yield partial(shown, page))[:limit]
+        found: list[_Checked] = (yield partial(shown, page))[:limit]
         if not limit or len(found) == limit or len(page) < query["limit"]:
             break
         query["limit"] *= 4

@@ -54,7 +54,7 @@ def round_of(store: Store, partition: str) -> int | None:
     return head.round if head and head.position >= head.ready_at else None
 
 
-class Judge:
+class MarkChecker:
     """Answers from one look at the view, so make one for each question to the checkpointer."""
 
     def __init__(self, store: Store) -> None:

@@ -9,7 +9,7 @@ from unpoison.core.errors import Refused, Tainted, UnpoisonError
 from unpoison.core.verdicts import Verdict
 from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
-from unpoison.langgraph.marks import Judge, Mark, Need, numbered, round_of
+from unpoison.langgraph.marks import Mark, MarkChecker, Need, numbered, round_of
 
 _PATIENCE_SECONDS = 0.1
 """How long a busy run lets an action wait, and how often it looks for a recovery."""
@@ -53,24 +53,24 @@ class Outbox:
     def overdue(self) -> bool:
         return bool(self._waiting) and self._store.clock.ticks() > self._waiting_since + _PATIENCE_SECONDS
 
-    def send(self, *, settle: bool = False) -> None:
+    def send(self, *, wait: bool = False) -> None:
         """Returns once all actions are in the log and, to `settle`, accepted. Raises `Tainted` if the run is known to be."""
         with self._sending:
-            if self.failure is None and (self._waiting or settle):
+            if self.failure is None and (self._waiting or wait):
                 try:
-                    self._send(settle)
+                    self._send(wait)
                 except UnpoisonError as error:
                     self.failure = error
             self.check()
 
-    def _send(self, settle: bool) -> None:
+    def _send(self, wait: bool) -> None:
         store = self._store
         with self._adding:
             actions, self._waiting, needs = self._waiting, [], self._needs()
         if actions:
             offsets = store.log.append("actions", [producer.record_of(store, action) for action in actions])
             self._sent.update(zip(offsets, (action.id for action in actions), strict=True))
-        if settle:
+        if wait:
             self._collect()
         elif store.clock.ticks() < self._next_look:
             return
@@ -78,7 +78,7 @@ class Outbox:
         # A recovery of short reach refuses nothing here, yet what it removed is in this run's state.
         if (now := round_of(store, self._partition)) is None or now != self._round:
             self._collect()
-            if not Judge(store).is_clean(Mark(log=store.layout.log, needs=needs)):
+            if not MarkChecker(store).is_clean(Mark(log=store.layout.log, needs=needs)):
                 raise self.tainted("a recovery has removed one of its steps")
             self._round = now
 
@@ -88,9 +88,9 @@ class Outbox:
             self._store.wait_for(self._shard, end)
             for offset, verdict in sorted(ViewLineage(self._store).verdicts(self._shard, min(sent), end).items()):
                 if offset in sent:
-                    self.heed(sent[offset], verdict.first or verdict)
+                    self.raise_if_refused(sent[offset], verdict.first or verdict)
 
-    def heed(self, action: str, verdict: Verdict) -> None:
+    def raise_if_refused(self, action: str, verdict: Verdict) -> None:
         if verdict.reason == "tainted":
             self.failure = self.tainted(f"the action {action!r} was refused, since {verdict.detail}")
             raise self.failure

@@ -20,7 +20,7 @@ RUN = "__pregel_unpoison"
 """The run's key in a config. LangGraph keeps keys that start like this out of what it saves and shows."""
 
 
-class Run:
+class GraphRun:
     def __init__(
         self, swarm: Swarm, agent: str | None, untracked: Set[str], thread: object, given: Any, kind: str
     ) -> None:

@@ -118,9 +118,9 @@ class Task(Node):
         if action.partition == self._action.partition:
             self.outbox.add(action)
         # Another shard can judge an action only by links that are accepted.
-        self.outbox.send(settle=True)
+        self.outbox.send(wait=True)
         if action.partition != self._action.partition:
-            self.outbox.heed(action.id, producer.publish(self._store, action))
+            self.outbox.raise_if_refused(action.id, producer.publish(self._store, action))
 
     def close(self, output: Any) -> Action:
         """`output` is JSON already."""

@@ -10,8 +10,8 @@ from unpoison.core.errors import Corrupt
 from unpoison.history import snapshots
 from unpoison.history.archive import Archive
 from unpoison.history.expiry import expiry_warnings
-from unpoison.history.round_store import BARRIER_SECONDS, Rounds
-from unpoison.history.segments import Records
+from unpoison.history.round_store import BARRIER_SECONDS, RoundStore
+from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
 from unpoison.ops import readings
 from unpoison.ops.readings import ServiceName
@@ -64,10 +64,12 @@ def service(store: Store, name: ServiceName) -> Check:
 
 
 def view(store: Store) -> Check:
-    ends, before = store.log.ends("actions"), readings.positions(store)
-    if _soon(store, lambda: not any(readings.behind(readings.positions(store), ends) + readings.rebuilding(store))):
+    ends, before = store.log.ends("actions"), readings.view_positions(store)
+    if _soon(
+        store, lambda: not any(readings.behind(readings.view_positions(store), ends) + readings.rebuilding(store))
+    ):
         return Check("ok", f"up to date, at {sum(ends):,} records")
-    now = readings.positions(store)
+    now = readings.view_positions(store)
     lags = readings.behind(now, ends)
     lag = f"lag {sum(lags):,}"
     if shards := [shard for shard, so in enumerate(readings.rebuilding(store)) if so]:
@@ -105,7 +107,7 @@ def archive(store: Store) -> Check:
     for shard, start in enumerate(store.log.starts("actions")):
         segments = Archive(store.objects, shard)
         if start > max(segments.starts(), default=0) and (end := segments.end()) < start:
-            raise Records(store).gap(shard, end)
+            raise SegmentReader(store).gap(shard, end)
     try:
         warnings = expiry_warnings(store)
     except Denied:
@@ -123,15 +125,15 @@ def history(store: Store) -> Check:
         store.layout.shards,
     ):
         raise recorded.changed(store.layout.log, store.layout.shards)
-    rounds = Rounds(store)
-    ledger = rounds.refresh()
+    rounds = RoundStore(store)
+    recoveries = rounds.refresh()
     reach = "a recovery reaches back to the first action"
-    if ledger.prunes:
-        kept = sum(readings.behind(ledger.horizon, store.log.ends("actions")))
-        reach = (
-            f"a recovery reaches the last {kept:,} records; older ones were pruned by {moment(ledger.prunes[-1].time)}"
-        )
-    if rounds.claimed(number := ledger.decided + 1) and not _soon(store, lambda: rounds.refresh().decided >= number):
+    if recoveries.prunes:
+        kept = sum(readings.behind(recoveries.horizon, store.log.ends("actions")))
+        reach = f"a recovery reaches the last {kept:,} records; older ones were pruned by {moment(recoveries.prunes[-1].time)}"
+    if rounds.claimed(number := recoveries.decided + 1) and not _soon(
+        store, lambda: rounds.refresh().decided >= number
+    ):
         advice = f"Whoever waits for it aborts it after {BARRIER_SECONDS:g} s. If it stays, read the replayer's log."
         return Check("warning", f"round {number} is open; {reach}", advice)
     return Check("ok", f"{reach}; no round is open")

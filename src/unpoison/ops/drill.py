@@ -56,10 +56,10 @@ class Drill:
             ("recover by rollback", lambda: self._took(self._recover("rollback"))),
             ("undo again", self._undo),
         ]
-        for number, (name, stage) in enumerate(stages):
+        for number, (name, activity) in enumerate(stages):
             progress(name, number, len(stages))
             try:
-                checks.append(Check(name, True, stage()))
+                checks.append(Check(name, True, activity()))
             except UnpoisonError as error:
                 checks.append(Check(name, False, str(error)))
                 if number:  # Each of the later ones builds on the last.

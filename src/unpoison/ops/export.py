@@ -9,13 +9,13 @@ import msgspec
 
 from unpoison.core.action import Action, Read
 from unpoison.core.decoder import decode_accepted
-from unpoison.core.layout import Cut, Slot, position_of
+from unpoison.core.layout import KeyRef, Positions, position_of
 from unpoison.core.own_partitions import in_ledger, is_own, is_stand_in
 from unpoison.core.progress import Progress
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.spans import OPEN
 from unpoison.history import blobs
-from unpoison.history.segments import Records
+from unpoison.history.segments import SegmentReader
 from unpoison.history.snapshots import base_contents
 from unpoison.history.store import Store
 from unpoison.ops.stand_ins import StandIns
@@ -27,18 +27,18 @@ Live = tuple[int, Action, bytes]
 
 
 class Export:
-    def __init__(self, store: Store, ledger: Ledger, cut: Cut) -> None:
-        self._store, self._ledger, self._cut = store, ledger, cut
-        self._held = ledger.held(ledger.round)
+    def __init__(self, store: Store, recoveries: RecoveryIndex, positions: Positions) -> None:
+        self._store, self._recoveries, self._positions = store, recoveries, positions
+        self._held = recoveries.held(recoveries.round)
 
     def actions(self, progress: Progress) -> Iterator[dict[str, Any]]:
         """Reads the history twice, since a stand-in may have to come long before the action that needs it."""
-        stand_ins, shards = StandIns(self._store, self._ledger, self._cut), range(len(self._cut))
+        stand_ins, shards = StandIns(self._store, self._recoveries, self._positions), range(len(self._positions))
         for _, (_, action, _), stale in self._merged(partial(progress, "tracing dependence")):
             stand_ins.note(action, stale)
         for shard in shards:
             yield from self._base(shard)
-        yield from stand_ins.carriers()
+        yield from stand_ins.left_out_links()
         for shard, (offset, action, record), stale in self._merged(partial(progress, "exporting")):
             yield from stand_ins.readers(shard, offset)
             fields = msgspec.json.decode(record, type=dict[str, msgspec.Raw])
@@ -48,10 +48,10 @@ class Export:
 
     def _merged(self, progress: Callable[[int, int], None]) -> Iterator[tuple[int, Live, set[Read]]]:
         """Each action in the file's order, with its shard and those of its reads that the lines above made stale."""
-        shards = range(len(self._cut))
+        shards = range(len(self._positions))
         streams = [self._live(shard) for shard in shards]
         fronts = {shard: front for shard in shards if (front := next(streams[shard], None))}
-        last_writes: dict[Slot | str, int] = {}
+        last_writes: dict[KeyRef | str, int] = {}
 
         def is_stale(read: Read, own: str) -> bool:
             partition = read.partition or own
@@ -71,11 +71,13 @@ class Export:
             else:
                 del fronts[shard]
             if offset % 1000 == 0:
-                progress(sum(fronts[at][0] if at in fronts else self._cut[at] for at in shards), sum(self._cut))
+                progress(
+                    sum(fronts[at][0] if at in fronts else self._positions[at] for at in shards), sum(self._positions)
+                )
 
     def _base(self, shard: int) -> Iterator[dict[str, Any]]:
         """What is pruned becomes actions that set the state at the horizon."""
-        horizon, number = self._ledger.base(shard, self._cut[shard]), 0
+        horizon, number = self._recoveries.base(shard, self._positions[shard]), 0
         for partition, rows in groupby(base_contents(self._store.objects, shard, horizon), key=lambda row: row[0][0]):
             for ops in _base_ops(partition, rows) if _is_exported(partition) else ():
                 number += 1
@@ -89,7 +91,7 @@ class Export:
                 }
 
     def _live(self, shard: int) -> Iterator[Live]:
-        for segment in Records(self._store).read(shard, self._ledger.horizon[shard], self._cut[shard]):
+        for segment in SegmentReader(self._store).read(shard, self._recoveries.horizon[shard], self._positions[shard]):
             skipped = segment.skipped()
             for offset, record in segment.records:
                 if offset not in skipped and offset not in self._held[shard]:
@@ -110,7 +112,7 @@ def _is_exported(partition: str) -> bool:
     return in_ledger(partition) or is_stand_in(partition) or not is_own(partition)
 
 
-def _base_ops(partition: str, rows: Iterator[tuple[Slot, bytes]]) -> Iterator[list[dict[str, Any]]]:
+def _base_ops(partition: str, rows: Iterator[tuple[KeyRef, bytes]]) -> Iterator[list[dict[str, Any]]]:
     ops: list[dict[str, Any]] = []
     size = 0
     for (_, key), data in rows:

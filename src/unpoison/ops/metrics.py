@@ -15,7 +15,7 @@ from unpoison.core.errors import UnpoisonError
 from unpoison.core.policy import OPERATOR, State
 from unpoison.history import snapshots
 from unpoison.history.expiry import expiry_warnings
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.ops import readings
 from unpoison.recovery import past
@@ -55,7 +55,7 @@ class SwarmMetrics(Collector):
 
     def __init__(self, store: Store) -> None:
         self._store = store = replace(store, timeout_seconds=min(store.timeout_seconds, _PATIENCE_SECONDS))
-        self._rounds = Rounds(store)
+        self._rounds = RoundStore(store)
         self._refusals, self._findings = readings.Refusals(store), readings.Findings(store)
         self._effects = readings.Effects(store)
         self._covered = [0] * store.layout.shards
@@ -96,7 +96,7 @@ class SwarmMetrics(Collector):
     def _read_lag(self) -> Iterator[Metric]:
         store = self._store
         ends, checked = store.log.ends("actions"), checkpoint.load(store).positions
-        folded, examined = readings.positions(store), tuple(checked.get(shard, 0) for shard in range(len(ends)))
+        folded, examined = readings.view_positions(store), tuple(checked.get(shard, 0) for shard in range(len(ends)))
         yield _labelled("log_records", "Records written.", ["shard"], dict(enumerate(ends)), CounterMetricFamily)
         yield _by_shard(
             "journal_lag_records", "Records that the view does not show yet.", readings.behind(folded, ends)

@@ -8,12 +8,12 @@ from msgspec import Struct
 
 from unpoison.client.admin import result_name
 from unpoison.client.reader import read_key, read_prefix
-from unpoison.core.effects import UNDO_TRIES, Run, runs
+from unpoison.core.effects import UNDO_TRIES, EffectRun, runs
 from unpoison.core.findings import Finding
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 from unpoison.core.own_partitions import DRILL, EFFECT_PARTITIONS
 from unpoison.core.policy import State, state_of
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.history import sealed
 from unpoison.history.lineage import ViewLineage
 from unpoison.history.segments import fetch
@@ -50,7 +50,7 @@ def last_beat(store: Store, service: str) -> bytes | None:
     return store.view.posted(f"alive/v1/{service}")
 
 
-def positions(store: Store) -> Cut:
+def view_positions(store: Store) -> Positions:
     return tuple(head.position if head else 0 for head in store.view.heads())
 
 
@@ -58,8 +58,8 @@ def rebuilding(store: Store) -> list[bool]:
     return [head is None or head.position < head.ready_at for head in store.view.heads()]
 
 
-def behind(cut: Cut, ends: Cut) -> list[int]:
-    return [max(end - position, 0) for position, end in zip(cut, ends, strict=True)]
+def behind(positions: Positions, ends: Positions) -> list[int]:
+    return [max(end - position, 0) for position, end in zip(positions, ends, strict=True)]
 
 
 def last_drill(store: Store) -> Drill | None:
@@ -92,7 +92,7 @@ class Refusals:
 
     def count(self) -> dict[str, int]:
         self._counted = self._counted or list(self._store.log.ends("actions"))
-        for shard, position in enumerate(positions(self._store)):
+        for shard, position in enumerate(view_positions(self._store)):
             if position > self._counted[shard]:
                 for verdict in ViewLineage(self._store).verdicts(shard, self._counted[shard], position).values():
                     if verdict.reason:
@@ -107,7 +107,7 @@ class Findings:
         self._position = 0
         self._found: dict[str, Finding] = {}
 
-    def count(self, ledger: Ledger) -> Counter[tuple[State, str]]:
+    def count(self, recoveries: RecoveryIndex) -> Counter[tuple[State, str]]:
         """By state and check."""
         store = self._store
         start = max(self._position, store.log.starts("findings")[0])
@@ -117,7 +117,7 @@ class Findings:
                     self._found.setdefault(finding.id, msgspec.structs.replace(finding, reason=""))
             self._position = batch.position
         words = {identity: decision.word for identity, decision in self._decisions.refresh().items()}
-        return Counter((state_of(one, words.get(one.id), ledger), one.check) for one in self._found.values())
+        return Counter((state_of(one, words.get(one.id), recoveries), one.check) for one in self._found.values())
 
 
 class Effects:
@@ -125,13 +125,13 @@ class Effects:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._read: Cut | None = None
-        self._unsettled: dict[str, list[Run]] = {}
+        self._read: Positions | None = None
+        self._unsettled: dict[str, list[EffectRun]] = {}
 
     def count(self) -> tuple[int, int]:
         """How many are unknown, and how many need attention, which the unknown ones do too."""
-        store, cut = self._store, positions(self._store)
-        if self._read is None or any(behind(cut, self._read)):
+        store, positions = self._store, view_positions(self._store)
+        if self._read is None or any(behind(positions, self._read)):
             self._read, self._unsettled = None, {}
             for partition in EFFECT_PARTITIONS:
                 for key, data in read_prefix(store, partition, "")[1].items():
@@ -139,15 +139,15 @@ class Effects:
         else:
             lineage = ViewLineage(store)
             after = {partition: self._read[store.layout.shard_of(partition)] - 1 for partition in EFFECT_PARTITIONS}
-            entries = lineage.stream([place for place, _ in lineage.later(after, cut)], cut, missing_ok=True)
+            entries = lineage.stream([ref for ref, _ in lineage.later(after, positions)], positions, missing_ok=True)
             for key in {op.key for entry in entries for op in entry.action.ops}:
                 self._note(key, effects.runs_of(store, key))
-        self._read = cut
+        self._read = positions
         records = [effects.record_of(store, run) for found in self._unsettled.values() for run in found]
         unknown = sum(record.status == "unknown" for record in records)
         return unknown, unknown + sum(one.status != "unknown" and one.compensation == "attention" for one in records)
 
-    def _note(self, key: str, found: list[Run]) -> None:
+    def _note(self, key: str, found: list[EffectRun]) -> None:
         self._unsettled.pop(key, None)
         if found := [run for run in found if not run.is_over and (run.ending is None or run.failures >= UNDO_TRIES)]:
             self._unsettled[key] = found

@@ -13,10 +13,10 @@ import msgspec
 from unpoison.core import spans
 from unpoison.core.action import Action, Read
 from unpoison.core.keytable import KeyTable
-from unpoison.core.layout import Cut, Place, position_of
+from unpoison.core.layout import Positions, RecordRef, position_of
 from unpoison.core.own_partitions import READ_STAND_INS, STAND_INS
 from unpoison.core.reach import links
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.spans import OPEN, Span
 from unpoison.history import sealed
 from unpoison.history.lineage import ViewLineage
@@ -27,33 +27,33 @@ Line = dict[str, Any]
 
 
 class StandIns:
-    """Give every exported action to `note`, and take the `carriers`, before asking for any `readers`."""
+    """Give every exported action to `note`, and take the `left_out_links`, before asking for any `readers`."""
 
-    def __init__(self, store: Store, ledger: Ledger, cut: Cut) -> None:
-        self._layout, self._cut, self._held = store.layout, cut, ledger.held(ledger.round)
-        self._lineage, self._provenance = ViewLineage(store), Provenance(store, ledger, cut)
-        self._left_out: dict[str, list[Place]] = defaultdict(list)
-        self._wanted: list[Place] = []
-        self._reads: list[set[Read]] = [set() for _ in cut]
+    def __init__(self, store: Store, recoveries: RecoveryIndex, positions: Positions) -> None:
+        self._layout, self._positions, self._held = store.layout, positions, recoveries.held(recoveries.round)
+        self._lineage, self._provenance = ViewLineage(store), Provenance(store, recoveries, positions)
+        self._left_out: dict[str, list[RecordRef]] = defaultdict(list)
+        self._wanted: list[RecordRef] = []
+        self._reads: list[set[Read]] = [set() for _ in positions]
         self._due: list[list[Read]] = []
         self._sources: dict[Read, tuple[bool, list[str]]] = {}
         self._differing: KeyTable[list[Span]] = KeyTable()
         """When each key had other live writers than it has in the file."""
-        self._find_removed(ledger)
-        for entry in self._lineage.refused(ledger.horizon, cut):
-            self._left_out[entry.action.id].append(entry.place)
+        self._find_removed(recoveries)
+        for entry in self._lineage.refused(recoveries.horizon, positions):
+            self._left_out[entry.action.id].append(entry.ref)
 
-    def _find_removed(self, ledger: Ledger) -> None:
-        for member in {member for recovery in ledger.recoveries.values() for member in recovery.members()}:
+    def _find_removed(self, recoveries: RecoveryIndex) -> None:
+        for member in {member for recovery in recoveries.by_id.values() for member in recovery.members()}:
             shard, offset = member.shard, member.offset
-            if member.is_held and offset >= ledger.horizon[shard]:
-                differing = ledger.live_spans(shard, offset)
+            if member.is_held and offset >= recoveries.horizon[shard]:
+                differing = recoveries.live_spans(shard, offset)
                 if offset in self._held[shard]:
                     self._left_out[member.id].append((shard, offset))
                 else:
                     differing = spans.subtract([(offset + 1, OPEN)], differing)
-                for slot in member.slots():
-                    self._differing.setdefault(slot, []).extend(differing)
+                for key_ref in member.key_refs():
+                    self._differing.setdefault(key_ref, []).extend(differing)
         for keys in self._differing.partitions.values():
             for found in keys.values():
                 found[:] = spans.union(found)
@@ -81,16 +81,16 @@ class StandIns:
                 reads.append(_without_token(given))
         return {"reads": reads, "parents": list(dict.fromkeys(parents))}
 
-    def carriers(self) -> Iterator[Line]:
+    def left_out_links(self) -> Iterator[Line]:
         """One for each left-out action through which an exported one depends on others. It keeps its id."""
         while self._wanted:
             wanted, self._wanted = self._wanted, []
-            for entry in self._lineage.stream(wanted, self._cut):
+            for entry in self._lineage.stream(wanted, self._positions):
                 action, stale = entry.action, set(entry.action.reads)
                 self.note(action, stale)
                 named = {"follows": action.follows, "part_of": action.part_of, **self.relinked(action, stale)}
                 if named := {name: value for name, value in named.items() if value not in (None, [])}:
-                    yield _line(action.id, STAND_INS + self._digest(entry.place), named)
+                    yield _line(action.id, STAND_INS + self._digest(entry.ref), named)
         self._due = [sorted(reads, key=lambda read: (-position_of(read.at), repr(read))) for reads in self._reads]
 
     def readers(self, shard: int, position: int) -> Iterator[Line]:
@@ -111,12 +111,12 @@ class StandIns:
             seen, found = self._contributors(read, keys), self._contributors(read, keys, held)
             holds = found <= seen
             named = seen - found if holds else self._contributors(read, self._provenance.keys(partition, read))
-            self._sources[read] = holds, [entry.action.id for entry in self._lineage.stream(named, self._cut)]
+            self._sources[read] = holds, [entry.action.id for entry in self._lineage.stream(named, self._positions)]
         return self._sources[read]
 
-    def _contributors(self, read: Read, keys: list[str], held: Container[int] | None = None) -> set[Place]:
+    def _contributors(self, read: Read, keys: list[str], held: Container[int] | None = None) -> set[RecordRef]:
         partition, position = read.partition or "", position_of(read.at)
-        return {place for key in keys for place in self._provenance.contributors((partition, key), position, held)}
+        return {ref for key in keys for ref in self._provenance.contributors((partition, key), position, held)}
 
     def _reader_id(self, read: Read) -> str:
         return f"read-{self._digest(read)}"

@@ -1,4 +1,4 @@
-"""Reading and writing the effect ledger, and the notices that go with it."""
+"""Reading and writing the effect ledger, and the compensations that go with it."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,7 +8,7 @@ import msgspec
 from unpoison.client import producer
 from unpoison.client.reader import read_key, read_prefix
 from unpoison.core import effects
-from unpoison.core.effects import EffectRecord, Event, EventName, Notice, Run
+from unpoison.core.effects import Compensation, EffectEvent, EffectEventName, EffectRecord, EffectRun
 from unpoison.core.own_partitions import EFFECT_PARTITIONS, in_ledger, ledger_partition
 from unpoison.core.verdicts import Entry
 from unpoison.history.store import Store
@@ -16,26 +16,28 @@ from unpoison.history.store import Store
 QUEUE = "compensations"
 """The note that lists the removed effects that may still need undoing, latest first."""
 BEGUN, ENDED = "notices-begun", "notices-ended"
-"""The replayer posts one mark under the first before any notices, and under the second after them. It starts with
-the round. If the two differ, the notices are incomplete: they are being posted, or the board was lost on the way."""
+"""The replayer posts one mark under the first before any compensations, and under the second after them. It starts with
+the round. If the two differ, the compensations are incomplete: they are being posted, or the board was lost on the way."""
 
 _ERROR_CHARACTERS = 1000
 
 
-def runs_of(store: Store, key: str) -> list[Run]:
+def runs_of(store: Store, key: str) -> list[EffectRun]:
     return effects.runs(key, read_key(store, (ledger_partition(key), key))[1])
 
 
-def run_of(store: Store, key: str, intent: str) -> Run | None:
+def run_of(store: Store, key: str, intent: str) -> EffectRun | None:
     """None if the intent lost its race."""
     return next((run for run in runs_of(store, key) if run.intent.id == intent), None)
 
 
-def append(store: Store, run: Run, name: EventName, *, value: Any = None, error: str = "", seconds: float = 0) -> str:
+def append(
+    store: Store, run: EffectRun, name: EffectEventName, *, value: Any = None, error: str = "", seconds: float = 0
+) -> str:
     """Add an event to a run, and return its id once the view shows it."""
     now, identity = store.clock.now(), store.clock.secret()[:20]
     error = error[:_ERROR_CHARACTERS].encode(errors="replace").decode()
-    event = Event(
+    event = EffectEvent(
         v=1,
         event=name,
         id=identity,
@@ -49,17 +51,17 @@ def append(store: Store, run: Run, name: EventName, *, value: Any = None, error:
     return identity
 
 
-def notice_name(intent: str) -> str:
+def compensation_note(intent: str) -> str:
     return f"removed:{intent}"
 
 
-def notice_of(store: Store, intent: str) -> Notice | None:
-    note = store.view.posted(notice_name(intent))
-    return msgspec.json.decode(note, type=Notice) if note else None
+def compensation_of(store: Store, intent: str) -> Compensation | None:
+    note = store.view.posted(compensation_note(intent))
+    return msgspec.json.decode(note, type=Compensation) if note else None
 
 
-def noticed(store: Store) -> bool:
-    """Whether the board has the notices of every round in the view, so that an effect without one is not removed."""
+def compensations_posted(store: Store) -> bool:
+    """Whether the board has the compensations of every round in the view, so that an effect without one is not removed."""
     rounds = [head.round for head in store.view.heads() if head and head.position >= head.ready_at]
     if len(rounds) < store.layout.shards:
         return False
@@ -69,12 +71,12 @@ def noticed(store: Store) -> bool:
     return mark is not None and mark == store.view.posted(BEGUN) and int(mark.split()[0]) >= shown
 
 
-def queue(store: Store) -> list[Notice]:
-    return msgspec.json.decode(store.view.posted(QUEUE) or b"[]", type=list[Notice])
+def queue(store: Store) -> list[Compensation]:
+    return msgspec.json.decode(store.view.posted(QUEUE) or b"[]", type=list[Compensation])
 
 
-def record_of(store: Store, run: Run) -> EffectRecord:
-    return run.record(store.clock.now(), notice_of(store, run.intent.id))
+def record_of(store: Store, run: EffectRun) -> EffectRecord:
+    return run.record(store.clock.now(), compensation_of(store, run.intent.id))
 
 
 def ledger(store: Store) -> list[EffectRecord]:

@@ -8,16 +8,16 @@ import msgspec
 
 from unpoison.core.errors import Unavailable
 from unpoison.core.findings import Finding
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 from unpoison.core.policy import State, state_of
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.segments import fetch
 from unpoison.history.store import Store
 from unpoison.records.decisions import Decision, Decisions
 
 _CHECKED = "detector/checked/v1"
-_JUDGED = "policy/judged/v1"
-_JUDGING_SECONDS = 2
+_RULES_APPLIED = "policy/judged/v1"
+_RULES_SECONDS = 2
 _POLL_SECONDS = 0.01
 _decode = msgspec.json.Decoder(Finding).decode
 
@@ -49,31 +49,31 @@ def read_cases(store: Store) -> list[Case]:
     found = read_findings(store)
     if store.drive is not None:
         # The replayer may have started with this very process.
-        end, deadline = store.log.ends("findings")[0], store.clock.ticks() + _JUDGING_SECONDS
-        while int(store.view.posted(_JUDGED) or 0) < end and store.clock.ticks() < deadline:
+        end, deadline = store.log.ends("findings")[0], store.clock.ticks() + _RULES_SECONDS
+        while int(store.view.posted(_RULES_APPLIED) or 0) < end and store.clock.ticks() < deadline:
             store.clock.sleep(_POLL_SECONDS)
-    decided, ledger = decisions(store).refresh(), Rounds(store).refresh()
+    decided, recoveries = decisions(store).refresh(), RoundStore(store).refresh()
     cases = []
     for finding in found:
         decision = decided.get(finding.id)
-        state = state_of(finding, decision.word if decision else None, ledger)
-        cases.append(Case(finding, state, ledger.holders((finding.shard, finding.offset)), decision))
+        state = state_of(finding, decision.word if decision else None, recoveries)
+        cases.append(Case(finding, state, recoveries.holders((finding.shard, finding.offset)), decision))
     return cases
 
 
-def post_judged(store: Store, position: int) -> None:
+def post_rules_applied(store: Store, position: int) -> None:
     """Embedded, say that policy has looked at every finding below `position`."""
-    if store.drive is not None and int(store.view.posted(_JUDGED) or 0) != position:
-        store.view.post(_JUDGED, str(position).encode())
+    if store.drive is not None and int(store.view.posted(_RULES_APPLIED) or 0) != position:
+        store.view.post(_RULES_APPLIED, str(position).encode())
 
 
 def publish_findings(store: Store, findings: Sequence[Finding]) -> None:
     store.log.append("findings", [(0, finding.id, msgspec.json.encode(finding)) for finding in findings])
 
 
-def post_checked(store: Store, cut: Cut) -> None:
-    """Say that every finding below `cut` is published."""
-    store.view.post(_CHECKED, msgspec.json.encode(cut))
+def post_checked(store: Store, positions: Positions) -> None:
+    """Say that every finding below `positions` is published."""
+    store.view.post(_CHECKED, msgspec.json.encode(positions))
 
 
 def read_findings(store: Store) -> list[Finding]:
@@ -105,13 +105,13 @@ def parse_finding(store: Store, record: bytes) -> Finding | None:
     return finding if finding.v == 1 and 0 <= finding.shard < store.layout.shards and finding.offset >= 0 else None
 
 
-def _wait_until_checked(store: Store, cut: Cut) -> None:
+def _wait_until_checked(store: Store, positions: Positions) -> None:
     clock = store.clock
     last, moved = None, clock.ticks()
     while True:
         note = store.view.posted(_CHECKED)
-        checked = msgspec.json.decode(note, type=Cut) if note else (0,) * len(cut)
-        if not (behind := sum(max(end - position, 0) for position, end in zip(checked, cut, strict=True))):
+        checked = msgspec.json.decode(note, type=Positions) if note else (0,) * len(positions)
+        if not (behind := sum(max(end - position, 0) for position, end in zip(checked, positions, strict=True))):
             return
         if behind != last:
             last, moved = behind, clock.ticks()

@@ -1,4 +1,4 @@
-"""A round before it is decided: its set and its repair, at a cut that moves with the log."""
+"""A round before it is decided: its set and its repair, at positions that move with the log."""
 
 from collections.abc import Collection, Iterable, Iterator
 
@@ -6,15 +6,15 @@ from unpoison.core.commands import Target
 from unpoison.core.dependence import Closure
 from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused, Unavailable
-from unpoison.core.layout import Cut, Place, Slot
+from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.own_partitions import READ_STAND_INS, UNATTRIBUTED, in_ledger
 from unpoison.core.plans import Plan, Removal, Strategy
 from unpoison.core.progress import Progress
-from unpoison.core.recovery_index import Ledger, Recovery
+from unpoison.core.recovery_index import Recovery, RecoveryIndex
 from unpoison.core.rounds import Member, first_differences
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.records import effects
 from unpoison.recovery.redone import redone_for
@@ -23,25 +23,25 @@ from unpoison.recovery.repair import Repair
 _STRIDE_RECORDS = 2000
 
 
-def current_cut(store: Store, rounds: Rounds, *, whole_log: bool = True) -> Cut:
+def current_positions(store: Store, rounds: RoundStore, *, whole_log: bool = True) -> Positions:
     """Where the view stands, once it has applied every committed round and, if asked, all that is in the log."""
     if whole_log:
         store.catch_up()
     heads = store.view.heads()
-    ledger = rounds.refresh()
-    if last := ledger.outcomes.get(ledger.round):
+    recoveries = rounds.refresh()
+    if last := recoveries.outcomes.get(recoveries.round):
         behind = [shard for shard, head in enumerate(heads) if head is None or head.round < last.round]
         for shard in behind:
             store.wait_for(shard, last.barriers[shard] + 1)
         if behind:
-            return current_cut(store, rounds, whole_log=False)
+            return current_positions(store, rounds, whole_log=False)
     if any(head is None or head.position < head.ready_at for head in heads):
         raise Unavailable("the view is being rebuilt. Try again shortly.")
     return tuple(head.position for head in heads if head)
 
 
-def strides(start: Cut, end: Cut) -> Iterator[tuple[Cut, Cut]]:
-    """The way from one cut to another, in steps that fit in memory."""
+def strides(start: Positions, end: Positions) -> Iterator[tuple[Positions, Positions]]:
+    """The way from some positions to later ones, in steps that fit in memory."""
     if any(there < here for here, there in zip(start, end, strict=True)):
         raise Unavailable("the view has fallen back and is being rebuilt. Try again shortly.")
     while start != end:
@@ -50,74 +50,82 @@ def strides(start: Cut, end: Cut) -> Iterator[tuple[Cut, Cut]]:
         start = step
 
 
-def standing(ledger: Ledger, recovery: str) -> Recovery:
-    found = ledger.recoveries.get(recovery)
+def undoable(recoveries: RecoveryIndex, recovery: str) -> Recovery:
+    found = recoveries.by_id.get(recovery)
     if found is None or found.first.kind != "recover":
         raise Refused(f"there is no recovery {recovery!r}; nothing was changed. `unpoison history` lists them.")
     if found.undo:
         raise Refused(f"the recovery {recovery!r} is undone already; nothing was changed.")
-    if lost := next((one for one in found.members() if one.offset < ledger.horizon[one.shard]), None):
+    if lost := next((one for one in found.members() if one.offset < recoveries.horizon[one.shard]), None):
         raise Refused(
             f"the recovery {recovery!r} stands for good: it holds {lost.id!r}, and shard {lost.shard} is pruned below offset "
-            f"{ledger.horizon[lost.shard]}. Nothing was changed."
+            f"{recoveries.horizon[lost.shard]}. Nothing was changed."
         )
     return found
 
 
 class Draft:
     def __init__(
-        self, store: Store, ledger: Ledger, cut: Cut, progress: Progress, *, undoing: str | None = None
+        self,
+        store: Store,
+        recoveries: RecoveryIndex,
+        positions: Positions,
+        progress: Progress,
+        *,
+        undoing: str | None = None,
     ) -> None:
-        self.cut = cut
+        self.positions = positions
         self.closure: Closure | None = None
-        self.named: tuple[Place, ...] = ()
+        self.named: tuple[RecordRef, ...] = ()
         self.members: list[Member] = []
         self.warnings: list[str] = []
-        self.repair = Repair(store, ledger, ledger.held(ledger.round, undoing), self.warnings.append, progress)
-        self._store, self._ledger, self._progress, self._undoing = store, ledger, progress, undoing
+        self.repair = Repair(
+            store, recoveries, recoveries.held(recoveries.round, undoing), self.warnings.append, progress
+        )
+        self._store, self._recoveries, self._progress, self._undoing = store, recoveries, progress, undoing
         self._lineage = ViewLineage(store)
-        self._stale: set[Slot] = set()
+        self._stale: set[KeyRef] = set()
         if undoing is not None:
-            self._undo(standing(ledger, undoing))
+            self._undo(undoable(recoveries, undoing))
 
     def _undo(self, recovery: Recovery) -> None:
-        for before, after in zip(self._ledger.held(self._ledger.round), self.repair.held, strict=True):
+        for before, after in zip(self._recoveries.held(self._recoveries.round), self.repair.held, strict=True):
             self._stale.update(first_differences(before, after))
-        self.closure = Closure(self._lineage, self._ledger, self._store.layout, self.cut, "only")
-        self._hold_redone(self.closure, recovery.id, self.cut)
+        self.closure = Closure(self._lineage, self._recoveries, self._store.layout, self.positions, "only")
+        self._hold_redone(self.closure, recovery.id, self.positions)
 
-    def _hold_redone(self, closure: Closure, recovery: str, folded: Cut) -> None:
-        self.named = tuple(redone_for(self._lineage, self._ledger, recovery, self.cut))
+    def _hold_redone(self, closure: Closure, recovery: str, folded: Positions) -> None:
+        self.named = tuple(redone_for(self._lineage, self._recoveries, recovery, self.positions))
         self._hold(closure.add(self.named), folded)
 
-    def name(self, places: Iterable[Place], target: Target) -> None:
+    def name(self, refs: Iterable[RecordRef], target: Target) -> None:
         """Start a recovery."""
         self.closure = Closure(
-            self._lineage, self._ledger, self._store.layout, self.cut, target.reach, ignore=target.ignore
+            self._lineage, self._recoveries, self._store.layout, self.positions, target.reach, ignore=target.ignore
         )
         self._progress("finding the set", 0, 0)
-        self.named = tuple(places)
-        if any(offset < self._ledger.horizon[shard] for shard, offset in self.named):
+        self.named = tuple(refs)
+        if any(offset < self._recoveries.horizon[shard] for shard, offset in self.named):
             raise Refused(
                 "an action named is older than UNPOISON_RETENTION_SECONDS, and is pruned; nothing was changed."
             )
-        self._hold(self.closure.add(self.named), self.cut)
+        self._hold(self.closure.add(self.named), self.positions)
 
-    def extend(self, places: Iterable[Place], recovery: Recovery) -> None:
-        first, ledger = recovery.first, self._ledger
+    def extend(self, refs: Iterable[RecordRef], recovery: Recovery) -> None:
+        first, recoveries = recovery.first, self._recoveries
         self.closure = Closure(
             self._lineage,
-            ledger,
+            recoveries,
             self._store.layout,
-            self.cut,
+            self.positions,
             first.reach,
             ignore=first.ignore,
             began=first.barriers,
-            known=lambda place: recovery.id in ledger.holders(place),
+            known=lambda ref: recovery.id in recoveries.holders(ref),
         )
-        self._hold(self.closure.add(places), self.cut)
+        self._hold(self.closure.add(refs), self.positions)
 
-    def _hold(self, entries: Collection[Entry], folded: Cut) -> None:
+    def _hold(self, entries: Collection[Entry], folded: Positions) -> None:
         """Hold new members out. The repair has been folded up to `folded`."""
         for entry in entries:
             member = Member.of(entry)
@@ -126,24 +134,26 @@ class Draft:
             if member.is_held and entry.offset not in held:
                 held[entry.offset] = member
                 late = entry.offset >= folded[entry.shard]
-                self._stale.update(slot for slot in member.slots() if not (late and slot in self.repair.values))
+                self._stale.update(
+                    key_ref for key_ref in member.key_refs() if not (late and key_ref in self.repair.values)
+                )
 
     @property
-    def stale(self) -> Collection[Slot]:
+    def stale(self) -> Collection[KeyRef]:
         """The keys that have yet to be folded again."""
         return self._stale
 
     def rebuild(self, strategy: Strategy) -> None:
-        self.repair.rebuild(self._stale, self.cut, strategy)
+        self.repair.rebuild(self._stale, self.positions, strategy)
         self._stale = set()
 
-    def advance(self, cut: Cut) -> None:
+    def advance(self, positions: Positions) -> None:
         """Extend the set and the repair over what the view has gained."""
-        for start, end in strides(self.cut, cut):
-            self.cut = end
-            gap = self._lineage.between(start, self.cut)
+        for start, end in strides(self.positions, positions):
+            self.positions = end
+            gap = self._lineage.between(start, self.positions)
             if self.closure:
-                self._hold(self.closure.advance(self.cut, gap), start)
+                self._hold(self.closure.advance(self.positions, gap), start)
                 if self._undoing and any(entry.action.part_of for entry in gap):
                     self._hold_redone(self.closure, self._undoing, start)
             self.repair.advance(gap)
@@ -162,9 +172,9 @@ class Draft:
         entries = list(self.closure.members.values()) if self.closure else []
         if not self._undoing:
             return effects.among(self._store, entries)
-        undone = self._ledger.recoveries[self._undoing]
+        undone = self._recoveries.by_id[self._undoing]
         intents = [(member.shard, member.offset) for member in undone.members() if in_ledger(member.partition)]
-        earlier = effects.among(self._store, self._lineage.stream(intents, self.cut))
+        earlier = effects.among(self._store, self._lineage.stream(intents, self.positions))
         return effects.among(self._store, entries) + [record for record in earlier if record.status == "compensated"]
 
     def plan(self) -> Plan:
@@ -172,7 +182,7 @@ class Draft:
             raise ValueError("a draft has no plan before it names something")
         steps, reach, restored = removals(self.closure), self.closure.reach, []
         if self._undoing:
-            undone, held = self._ledger.recoveries[self._undoing], self.repair.held
+            undone, held = self._recoveries.by_id[self._undoing], self.repair.held
             reach = undone.first.reach
             restored = [
                 member.id for member in undone.members() if member.is_step and member.offset not in held[member.shard]
@@ -181,7 +191,7 @@ class Draft:
             reach=reach,
             removed=[step.id for step in steps],
             restored=restored,
-            changes=self.repair.changes(self.cut),
+            changes=self.repair.changes(self.positions),
             steps=steps,
             effects=self.effects(),
             warnings=list(dict.fromkeys([*self.warnings, *self._held_already(), *_blind_spots(self._store)])),
@@ -208,13 +218,13 @@ def _blind_spots(store: Store) -> Iterator[str]:
 
 def removals(closure: Closure) -> list[Removal]:
     steps = []
-    for place, entry in closure.members.items():
+    for ref, entry in closure.members.items():
         if entry.is_step:
-            action, cause = entry.action, closure.causes[place]
+            action, cause = entry.action, closure.causes[ref]
             if cause.source and closure.members[cause.source].action.partition == READ_STAND_INS:
                 cause = closure.causes[cause.source]
             source = closure.members[cause.source].action.id if cause.source else None
             steps.append(
-                Removal(action.id, action.partition, action.agent, action.name, cause.kind, source, cause.slot)
+                Removal(action.id, action.partition, action.agent, action.name, cause.kind, source, cause.key_ref)
             )
     return steps

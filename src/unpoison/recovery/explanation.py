@@ -8,12 +8,12 @@ from statistics import fmean
 from unpoison.core import prices
 from unpoison.core.commands import Target
 from unpoison.core.dependence import Closure
-from unpoison.core.layout import Cut, Place, Slot
+from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.plans import Explanation, Spread
 from unpoison.core.prices import Input, WhatIf
 from unpoison.core.progress import Progress
 from unpoison.core.reach import REACHES, Reach
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
@@ -37,18 +37,18 @@ class Costs:
 @dataclass
 class Explainer:
     store: Store
-    ledger: Ledger
-    cut: Cut
-    named: Collection[Place]
+    recoveries: RecoveryIndex
+    positions: Positions
+    named: Collection[RecordRef]
     target: Target
     progress: Progress
 
-    def _closure(self, reach: Reach, *ignore: Slot) -> Closure:
+    def _closure(self, reach: Reach, *ignore: KeyRef) -> Closure:
         closure = Closure(
             ViewLineage(self.store),
-            self.ledger,
+            self.recoveries,
             self.store.layout,
-            self.cut,
+            self.positions,
             reach,
             ignore=[*self.target.ignore, *ignore],
         )
@@ -57,11 +57,11 @@ class Explainer:
 
     def explain(self, chosen: Closure | None, costs: Costs, asked: WhatIf) -> Explanation:
         """`chosen` is the set at the target's own reach. Without it there are only counts and prices."""
-        sets: dict[Reach, dict[Place, Entry]] = {}
+        sets: dict[Reach, dict[RecordRef, Entry]] = {}
         for number, reach in enumerate(REACHES):
             self.progress("counting each reach", number, len(REACHES))
             sets[reach] = _accepted(chosen if chosen and chosen.reach == reach else self._closure(reach))
-        kept = [entry.action.id for place, entry in sets["context"].items() if place not in sets[self.target.reach]]
+        kept = [entry.action.id for ref, entry in sets["context"].items() if ref not in sets[self.target.reach]]
         return Explanation(
             counts={reach: len(members) for reach, members in sets.items()},
             exposed=kept,
@@ -71,28 +71,30 @@ class Explainer:
 
     def _spread(self, closure: Closure) -> list[Spread]:
         """The tree of first causes says which keys to try. Leaving each out gives the true count."""
-        below: Counter[Place] = Counter()
-        through: Counter[Slot] = Counter()
-        for place, cause in reversed(closure.causes.items()):
-            below[place] += 1
+        below: Counter[RecordRef] = Counter()
+        through: Counter[KeyRef] = Counter()
+        for ref, cause in reversed(closure.causes.items()):
+            below[ref] += 1
             if cause.source:
-                below[cause.source] += below[place]
-            if cause.slot:
-                through[cause.slot] += below[place]
+                below[cause.source] += below[ref]
+            if cause.key_ref:
+                through[cause.key_ref] += below[ref]
         total, spread = len(_accepted(closure)), []
-        for number, (slot, _) in enumerate(through.most_common(_SPREADING_KEYS)):
+        for number, (key_ref, _) in enumerate(through.most_common(_SPREADING_KEYS)):
             self.progress("weighing keys", number, _SPREADING_KEYS)
-            if spared := total - len(_accepted(self._closure(closure.reach, slot))):
-                spread.append(Spread(*slot, spared))
+            if spared := total - len(_accepted(self._closure(closure.reach, key_ref))):
+                spread.append(Spread(*key_ref, spared))
         return sorted(spread, key=lambda key: -key.steps)
 
-    def _pricing(self, sets: dict[Reach, dict[Place, Entry]], costs: Costs, asked: WhatIf) -> prices.Pricing:
-        objects, ledger = self.store.objects, self.ledger
-        failed = past.failures(objects, ledger)
+    def _pricing(self, sets: dict[Reach, dict[RecordRef, Entry]], costs: Costs, asked: WhatIf) -> prices.Pricing:
+        objects, recoveries = self.store.objects, self.recoveries
+        failed = past.failures(objects, recoveries)
         # One that was undone and never widened was a false alarm, which says nothing of its reach.
-        judged = [found for found in past.ordered(ledger) if found.undo is None or found.id in failed]
-        risks = prices.risks([(found.first.reach, found.id in failed) for found in judged])
-        timed = [past for past in past.history(objects, ledger, _MEASURED_RECOVERIES) if past.seconds and past.removed]
+        counted = [found for found in past.ordered(recoveries) if found.undo is None or found.id in failed]
+        risks = prices.risks([(found.first.reach, found.id in failed) for found in counted])
+        timed = [
+            past for past in past.history(objects, recoveries, _MEASURED_RECOVERIES) if past.seconds and past.removed
+        ]
         seconds = sum(past.seconds or 0 for past in timed) / sum(past.removed for past in timed) if timed else None
         failure = Input(costs.failure, "UNPOISON_FAILURE_COST")
         listed = [
@@ -105,15 +107,15 @@ class Explainer:
         ]
         return prices.choose(listed, in_conversation=self._in_conversation(sets["context"]))
 
-    def _in_conversation(self, context: dict[Place, Entry]) -> bool:
+    def _in_conversation(self, context: dict[RecordRef, Entry]) -> bool:
         """Whether a later step has the poison itself in its context, or it is stored among a chat's messages."""
-        poison = [context[place].action for place in self.named if place in context]
+        poison = [context[ref].action for ref in self.named if ref in context]
         followed = {entry.action.follows for entry in context.values()}
         return any(action.id in followed or "messages" in action.touched() for action in poison)
 
 
-def _accepted(closure: Closure) -> dict[Place, Entry]:
-    return {place: entry for place, entry in closure.members.items() if entry.is_step}
+def _accepted(closure: Closure) -> dict[RecordRef, Entry]:
+    return {ref: entry for ref, entry in closure.members.items() if entry.is_step}
 
 
 def _step_cost(entries: Collection[Entry], seconds: float | None, costs: Costs) -> Input:

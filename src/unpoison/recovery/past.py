@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from msgspec import Raw, Struct
 
 from unpoison.client.admin import result_name
-from unpoison.core.layout import Slot
+from unpoison.core.layout import KeyRef
 from unpoison.core.reach import REACHES, Reach
-from unpoison.core.recovery_index import Ledger, Recovery
+from unpoison.core.recovery_index import Recovery, RecoveryIndex
 from unpoison.core.sagas import is_saga
 from unpoison.history import sealed
 from unpoison.storage.objects import Objects
@@ -26,7 +26,7 @@ class PastRecovery(Struct, kw_only=True):
     why: str
     reach: Reach
     named: list[str]
-    ignore: list[Slot]
+    ignore: list[KeyRef]
     removed: int
     extended: int
     """How many of `removed` the sweep added later."""
@@ -64,28 +64,28 @@ def moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
-def _listed(ledger: Ledger) -> list[Recovery]:
-    return [recovery for recovery in ledger.recoveries.values() if recovery.first.kind == "recover"]
+def _listed(recoveries: RecoveryIndex) -> list[Recovery]:
+    return [recovery for recovery in recoveries.by_id.values() if recovery.first.kind == "recover"]
 
 
-def ordered(ledger: Ledger) -> list[Recovery]:
+def ordered(recoveries: RecoveryIndex) -> list[Recovery]:
     """The recoveries that someone ordered, oldest first. A saga's is none: it says nothing of how far poison spreads."""
-    return [recovery for recovery in _listed(ledger) if not is_saga(recovery.id)]
+    return [recovery for recovery in _listed(recoveries) if not is_saga(recovery.id)]
 
 
-def failures(objects: Objects, ledger: Ledger) -> dict[str, str]:
+def failures(objects: Objects, recoveries: RecoveryIndex) -> dict[str, str]:
     """The recoveries that had to be widened, or that an operator says failed, each with the reason."""
-    marked, recoveries = set(objects.names("failures")), ordered(ledger)
+    marked, listed = set(objects.names("failures")), ordered(recoveries)
     found: dict[str, str] = {}
     named: dict[tuple[int, int], list[Recovery]] = {}
-    for later in recoveries:
+    for later in listed:
         for member in later.first.members:
             for earlier in named.get((member.shard, member.offset), ()):
                 if _is_wider(later, earlier):
                     found.setdefault(earlier.id, f"widened by {later.id}")
-        for place in later.first.named:
-            named.setdefault(place, []).append(later)
-    for recovery in recoveries:
+        for ref in later.first.named:
+            named.setdefault(ref, []).append(later)
+    for recovery in listed:
         name = failure_name(recovery.id)
         if name.rpartition("/")[2] in marked and (failure := sealed.load(objects, name, Failure)):
             found[recovery.id] = f"{failure.by or 'an operator'} says so: {failure.why}".removesuffix(": ")
@@ -98,10 +98,10 @@ def _is_wider(later: Recovery, earlier: Recovery) -> bool:
     return wider > 0 or (wider == 0 and set(new.ignore) < set(old.ignore))
 
 
-def history(objects: Objects, ledger: Ledger, last: int | None = None) -> list[PastRecovery]:
+def history(objects: Objects, recoveries: RecoveryIndex, last: int | None = None) -> list[PastRecovery]:
     """Every recovery, those of sagas included, or only the `last` so many that someone ordered."""
-    failed, past = failures(objects, ledger), []
-    for recovery in ordered(ledger)[-last:] if last else _listed(ledger):
+    failed, past = failures(objects, recoveries), []
+    for recovery in ordered(recoveries)[-last:] if last else _listed(recoveries):
         first, undo, named = recovery.first, recovery.undo, set(recovery.first.named)
         result = sealed.load(objects, result_name(first.command), _Result)
         past.append(

@@ -2,29 +2,31 @@
 
 from collections.abc import Collection
 
-from unpoison.core.layout import Cut, Place
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.layout import Positions, RecordRef
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.redo_ids import redo_group, redo_id
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import ViewLineage
 
 
-def redos_of(lineage: ViewLineage, ledger: Ledger, originals: Collection[Entry], cut: Cut) -> dict[Place, Entry]:
+def redos_of(
+    lineage: ViewLineage, recoveries: RecoveryIndex, originals: Collection[Entry], positions: Positions
+) -> dict[RecordRef, Entry]:
     """For each original that has one, its redo under any standing recovery."""
     ids = {
-        redo_id(recovery, entry.action.partition, entry.action.id): entry.place
+        redo_id(recovery, entry.action.partition, entry.action.id): entry.ref
         for entry in originals
-        for recovery in ledger.holders(entry.place)
+        for recovery in recoveries.holders(entry.ref)
     }
-    places = {place: ids[identity] for identity, copies in lineage.find(list(ids), cut).items() for _, place in copies}
-    return {places[entry.place]: entry for entry in lineage.entries(places, cut)}
+    refs = {ref: ids[identity] for identity, copies in lineage.find(list(ids), positions).items() for _, ref in copies}
+    return {refs[entry.ref]: entry for entry in lineage.entries(refs, positions)}
 
 
-def redone_for(lineage: ViewLineage, ledger: Ledger, recovery: str, cut: Cut) -> list[Place]:
+def redone_for(lineage: ViewLineage, recoveries: RecoveryIndex, recovery: str, positions: Positions) -> list[RecordRef]:
     """What would count twice if a recovery were undone: its redone steps, and whatever was redone of those."""
-    entries = lineage.entries([place for place, _, _ in lineage.children([redo_group(recovery)], cut)], cut)
-    places: list[Place] = []
+    entries = lineage.entries([ref for ref, _, _ in lineage.children([redo_group(recovery)], positions)], positions)
+    refs: list[RecordRef] = []
     while entries:
-        places += [entry.place for entry in entries]
-        entries = list(redos_of(lineage, ledger, entries, cut).values())
-    return places
+        refs += [entry.ref for entry in entries]
+        entries = list(redos_of(lineage, recoveries, entries, positions).values())
+    return refs

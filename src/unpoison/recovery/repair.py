@@ -6,11 +6,11 @@ from functools import partial
 
 from unpoison.core import fold
 from unpoison.core.fold import State
-from unpoison.core.layout import Cut, Slot
+from unpoison.core.layout import KeyRef, Positions
 from unpoison.core.own_partitions import is_own
 from unpoison.core.plans import Change, Replayed, Strategy
 from unpoison.core.progress import Progress
-from unpoison.core.recovery_index import Ledger
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import Held
 from unpoison.core.verdicts import Entry
 from unpoison.history.replay import replay
@@ -22,56 +22,67 @@ _KEYS_AT_ONCE = 10_000
 
 
 class Repair:
-    def __init__(self, store: Store, ledger: Ledger, held: list[Held], warn: Warn, progress: Progress) -> None:
+    def __init__(
+        self, store: Store, recoveries: RecoveryIndex, held: list[Held], warn: Warn, progress: Progress
+    ) -> None:
         self.held = held
         self.values: State = {}
-        self.unstaged: set[Slot] = set()
+        self.unstaged: set[KeyRef] = set()
         self.replayed: list[Replayed] = []
-        self._store, self._ledger, self._warn, self._progress = store, ledger, warn, progress
-        self.held_before = ledger.held(ledger.round)
+        self._store, self._recoveries, self._warn, self._progress = store, recoveries, warn, progress
+        self.held_before = recoveries.held(recoveries.round)
 
-    def by_shard(self, slots: Iterable[Slot]) -> dict[int, list[Slot]]:
-        grouped: dict[int, list[Slot]] = defaultdict(list)
-        for slot in slots:
-            grouped[self._store.layout.shard_of(slot[0])].append(slot)
+    def by_shard(self, key_refs: Iterable[KeyRef]) -> dict[int, list[KeyRef]]:
+        grouped: dict[int, list[KeyRef]] = defaultdict(list)
+        for key_ref in key_refs:
+            grouped[self._store.layout.shard_of(key_ref[0])].append(key_ref)
         return dict(sorted(grouped.items()))
 
-    def rebuild(self, slots: Collection[Slot], cut: Cut, strategy: Strategy) -> None:
+    def rebuild(self, key_refs: Collection[KeyRef], positions: Positions, strategy: Strategy) -> None:
         if strategy == "rollback":
-            self.values.update(self._roll_back(slots, self.held, cut))
+            self.values.update(self._roll_back(key_refs, self.held, positions))
         else:
-            for shard, wanted in self.by_shard(slots).items():
+            for shard, wanted in self.by_shard(key_refs).items():
                 progress = partial(self._progress, f"replaying shard {shard}")
                 values, replayed = replay(
-                    self._store, self._ledger, shard, wanted, self.held[shard], cut[shard], self._warn, progress
+                    self._store,
+                    self._recoveries,
+                    shard,
+                    wanted,
+                    self.held[shard],
+                    positions[shard],
+                    self._warn,
+                    progress,
                 )
                 self.values.update(values)
                 self.replayed.append(replayed)
-        self.unstaged.update(slots)
+        self.unstaged.update(key_refs)
 
-    def _roll_back(self, slots: Collection[Slot], held: list[Held], cut: Cut) -> State:
+    def _roll_back(self, key_refs: Collection[KeyRef], held: list[Held], positions: Positions) -> State:
         values: State = {}
-        for shard, wanted in self.by_shard(slots).items():
+        for shard, wanted in self.by_shard(key_refs).items():
             for first in range(0, len(wanted), _KEYS_AT_ONCE):
-                self._progress("folding keys", len(values), len(slots))
+                self._progress("folding keys", len(values), len(key_refs))
                 some = wanted[first : first + _KEYS_AT_ONCE]
-                values.update(rollback(self._store, self._ledger, shard, some, held[shard], cut[shard], self._warn))
+                values.update(
+                    rollback(self._store, self._recoveries, shard, some, held[shard], positions[shard], self._warn)
+                )
         return values
 
     def advance(self, gap: Sequence[Entry]) -> None:
         for entry in gap:
             for op in entry.action.ops:
-                if (slot := (entry.action.partition, op.key)) in self.values:
+                if (key_ref := (entry.action.partition, op.key)) in self.values:
                     # The journal has written this key since it was staged, so it is staged again in any case.
-                    self.unstaged.add(slot)
+                    self.unstaged.add(key_ref)
                     if entry.offset not in self.held[entry.shard]:
-                        fold.apply(self.values, slot, op)
+                        fold.apply(self.values, key_ref, op)
 
-    def changes(self, cut: Cut) -> list[Change]:
-        slots = sorted(slot for slot in self.values if not is_own(slot[0]))
-        before = self._roll_back(slots, self.held_before, cut)
+    def changes(self, positions: Positions) -> list[Change]:
+        key_refs = sorted(key_ref for key_ref in self.values if not is_own(key_ref[0]))
+        before = self._roll_back(key_refs, self.held_before, positions)
         return [
-            Change(*slot, before[slot], self.values[slot])
-            for slot in slots
-            if not fold.same(before[slot], self.values[slot])
+            Change(*key_ref, before[key_ref], self.values[key_ref])
+            for key_ref in key_refs
+            if not fold.same(before[key_ref], self.values[key_ref])
         ]

@@ -1,11 +1,11 @@
-"""From what an operator named to places in the log."""
+"""From what an operator named to records of the log."""
 
 from datetime import UTC, datetime
 
 from unpoison.core.action import MAX_NAME_BYTES
 from unpoison.core.commands import Selector, Target
 from unpoison.core.errors import Refused
-from unpoison.core.layout import Cut, Place
+from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.own_partitions import in_ledger, is_own, is_stand_in
 from unpoison.core.progress import Progress
 from unpoison.history.browse import Written, browse
@@ -18,34 +18,34 @@ def some(names: list[str], limit: int = 5) -> str:
     return ", ".join(repr(name[:MAX_NAME_BYTES]) for name in names[:limit]) + more
 
 
-def locate(store: Store, ids: list[str], partition: str | None, cut: Cut) -> list[Place]:
-    places: list[Place] = []
+def locate(store: Store, ids: list[str], partition: str | None, positions: Positions) -> list[RecordRef]:
+    refs: list[RecordRef] = []
     unknown = []
-    for identity, copies in ViewLineage(store).find(list(dict.fromkeys(ids)), cut).items():
+    for identity, copies in ViewLineage(store).find(list(dict.fromkeys(ids)), positions).items():
         copies = [copy for copy in copies if partition in (None, copy[0])]
         # A misrouted record or a stand-in counts only where it is all there is of an id.
         copies = [
-            (name, place) for name, place in copies if store.layout.shard_of(name) == place[0] and not is_stand_in(name)
+            (name, ref) for name, ref in copies if store.layout.shard_of(name) == ref[0] and not is_stand_in(name)
         ] or copies
         if len(partitions := sorted({name for name, _ in copies})) > 1:
             raise Refused(
                 f"the id {identity!r} is in several partitions ({some(partitions)}). Name one with --partition."
             )
-        places += [place for _, place in copies]
+        refs += [ref for _, ref in copies]
         unknown += [] if copies else [identity]
     if unknown:
         where = "" if partition is None else f" in partition {partition!r}"
         raise Refused(
             f"no action{where} has the id {some(unknown)}; nothing was changed. `unpoison log --grep` finds ids."
         )
-    return places
+    return refs
 
 
-def named_places(store: Store, target: Target, cut: Cut, progress: Progress) -> list[Place]:
-    places = locate(store, target.actions, target.partition, cut)
+def named_refs(store: Store, target: Target, positions: Positions, progress: Progress) -> list[RecordRef]:
+    refs = locate(store, target.actions, target.partition, positions)
     if selector := target.select:
         history = browse(
-            store, cut, target.partition, lambda done, total: progress("searching the history", done, total)
+            store, positions, target.partition, lambda done, total: progress("searching the history", done, total)
         )
         chosen = [
             (written.shard, written.offset) for written in history if _matches(selector, written, target.partition)
@@ -54,8 +54,8 @@ def named_places(store: Store, target: Target, cut: Cut, progress: Progress) -> 
             raise Refused(
                 f"no applied action matches {selector.model_dump_json(exclude_none=True)}; nothing was changed."
             )
-        places += chosen
-    return places
+        refs += chosen
+    return refs
 
 
 def _matches(selector: Selector, written: Written, asked_for: str | None) -> bool:

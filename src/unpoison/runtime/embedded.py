@@ -9,7 +9,7 @@ import logging
 import threading
 
 from unpoison.core.errors import UnpoisonError
-from unpoison.core.layout import Place
+from unpoison.core.layout import RecordRef
 from unpoison.core.verdicts import Verdict
 from unpoison.history.store import Store
 from unpoison.ops.readings import ServiceName
@@ -38,9 +38,9 @@ class _SharedJournal:
             self._stop.wait(wait_seconds)
         return moved
 
-    def judge(self, place: Place, record: bytes) -> Verdict | None:
+    def fold_now(self, ref: RecordRef, record: bytes) -> Verdict | None:
         with self._lock:
-            return self._journal.judge(place, record)
+            return self._journal.fold_now(ref, record)
 
     def close(self) -> None:
         self._journal.close()
@@ -50,7 +50,7 @@ class Embedded:
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store, self._stop = store, threading.Event()
         journal = _SharedJournal(Journal(store), self._stop)
-        store.drive, store.judge = journal.step, journal.judge
+        store.drive, store.fold_now = journal.step, journal.fold_now
         # A process may have died between writing the log and folding it.
         store.catch_up()
         self._services: dict[ServiceName, Service] = {name: make_service(name, store, settings) for name in _BACKGROUND}

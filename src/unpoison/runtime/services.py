@@ -60,7 +60,7 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
     return StreamingDetector(store, config, servers=settings.kafka, name=settings.name, access=kafka_access(settings))
 
 
-def outlasting(attempt: Callable[[], T], stop: threading.Event, on_outage: OnOutage | None = None) -> T | None:
+def retry_outages(attempt: Callable[[], T], stop: threading.Event, on_outage: OnOutage | None = None) -> T | None:
     """What `attempt` returns, once no outage is in its way. None if told to stop first."""
     backoff, complaint = 0.0, ""
     while not stop.is_set():
@@ -100,7 +100,7 @@ def run(
             store.log.check()
 
     while not stop.is_set():
-        outlasting(step, stop, on_outage)
+        retry_outages(step, stop, on_outage)
         if on_ready and service.ready:
             on_ready()
             on_ready = None

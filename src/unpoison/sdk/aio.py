@@ -17,7 +17,7 @@ from unpoison.sdk.swarm import Swarm
 from unpoison.sdk.thread import BaseThread
 from unpoison.sdk.workflow.driver import drive_async
 from unpoison.sdk.workflow.run import Settings, Stages, Workflow
-from unpoison.sdk.workflow.stages import Outcome
+from unpoison.sdk.workflow.stages import WorkflowOutcome
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -92,7 +92,7 @@ class AsyncSwarm:
         swarm, bounds = self._swarm, Bounds(partitions, effects)
         return AsyncThread(swarm._store, swarm._options, swarm._compensator, agent, partition, resume, bounds)
 
-    async def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> Outcome:
+    async def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> WorkflowOutcome:
         return await drive_async(Workflow(self.thread, name, stages, **settings).run())
 
     tool = staticmethod(tools.tool)

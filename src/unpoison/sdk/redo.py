@@ -9,14 +9,14 @@ from msgspec import Struct
 from unpoison.core.action import Action, Op, Read
 from unpoison.core.causality import causal_order
 from unpoison.core.errors import Refused, Unavailable
-from unpoison.core.layout import Place
+from unpoison.core.layout import RecordRef
 from unpoison.core.redo_ids import redo_group, redo_id
 from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import current_cut, standing
+from unpoison.recovery.draft import current_positions, undoable
 from unpoison.recovery.redone import redos_of
 from unpoison.recovery.selection import some
 from unpoison.sdk.step import BaseStep
@@ -60,23 +60,25 @@ class Redo:
         self._correct = {
             identity: to_plain(value, f"the correction of {identity!r}") for identity, value in correct.items()
         }
-        self._lineage, self._rounds = ViewLineage(store), Rounds(store)
-        cut = current_cut(store, self._rounds)
-        ledger = self._rounds.ledger
-        members = standing(ledger, recovery).members()
-        self._order = causal_order(self._lineage.entries([(member.shard, member.offset) for member in members], cut))
-        self._earlier = redos_of(self._lineage, ledger, self._order.entries, cut)
-        self._poison = {place for found in ledger.standing() for place in found.first.named}
-        self._removed = {member.id for found in ledger.standing() for member in found.members()}
+        self._lineage, self._rounds = ViewLineage(store), RoundStore(store)
+        positions = current_positions(store, self._rounds)
+        recoveries = self._rounds.recoveries
+        members = undoable(recoveries, recovery).members()
+        self._order = causal_order(
+            self._lineage.entries([(member.shard, member.offset) for member in members], positions)
+        )
+        self._earlier = redos_of(self._lineage, recoveries, self._order.entries, positions)
+        self._poison = {ref for found in recoveries.standing() for ref in found.first.named}
+        self._removed = {member.id for found in recoveries.standing() for member in found.members()}
         self._successors: dict[str, str] = {}
         """For each redone step, its redo."""
         self._contexts: dict[str, str | None] = {}
         """For each removed step, the live action that a redone follower follows in its place."""
-        self._missing: set[Place] = set()
+        self._missing: set[RecordRef] = set()
         self._check_corrections()
 
     def _check_corrections(self) -> None:
-        poison = {entry.action.id: entry.action for entry in self._order.entries if entry.place in self._poison}
+        poison = {entry.action.id: entry.action for entry in self._order.entries if entry.ref in self._poison}
         if strangers := sorted(self._correct.keys() - poison.keys()):
             raise Refused(f"only poison can be corrected, and {self._recovery!r} does not name {some(strangers)}.")
         for identity in self._correct:
@@ -94,23 +96,23 @@ class Redo:
     def offers(self) -> Iterator[Offer]:
         """The caller ends each offer with `succeed` or `fail` before it takes the next."""
         for entry in self._order.entries:
-            action, place = entry.action, entry.place
+            action, ref = entry.action, entry.ref
             self._contexts[action.id] = self._context(action.follows)
             if not entry.is_step or action.effect:
                 continue
-            if earlier := self._earlier.get(place):
+            if earlier := self._earlier.get(ref):
                 self._recall(entry, earlier)
-            elif place in self._poison:
+            elif ref in self._poison:
                 if action.id in self._correct:
                     yield Offer(entry, self._handler(action) or self._correcting(action))
             elif action.kind == "tool_result" and action.part_of and action.id.startswith(f"{action.part_of}/"):
                 continue  # A call of `swarm.tool`, which the handler of its step makes again.
             elif (handler := self._handler(action)) is None:
                 self.result.unhandled.append(action.id)
-                self._missing.update(() if self._skip else [place])
-            elif self._order.needs[place] & self._missing:
+                self._missing.update(() if self._skip else [ref])
+            elif self._order.needs[ref] & self._missing:
                 self.result.waiting.append(action.id)
-                self._missing.add(place)
+                self._missing.add(ref)
             else:
                 yield Offer(entry, handler)
 
@@ -123,7 +125,7 @@ class Redo:
         if redo.accepted and redo.action.id not in self._removed:
             self._successors[identity] = self._contexts[identity] = redo.action.id
         else:
-            self._missing.add(entry.place)
+            self._missing.add(entry.ref)
 
     def _context(self, follows: str | None) -> str | None:
         return self._contexts.get(follows) if follows in self._removed and follows else follows
@@ -149,14 +151,16 @@ class Redo:
 
     def keep_later_work(self, offer: Offer, step: BaseStep) -> None:
         """A redo lands at the log's end, but belongs where its original was, before the good work done since."""
-        store, (shard, offset), partition = self._store, offer.entry.place, offer.action.partition
+        store, (shard, offset), partition = self._store, offer.entry.ref, offer.action.partition
         if (head := store.view.heads()[shard]) is None or head.position < head.ready_at:
             raise Unavailable("the view is being rebuilt. Try again shortly.")
-        cut, ledger = store.at(shard, head.position), self._rounds.refresh(head.round)
+        positions, recoveries = store.at(shard, head.position), self._rounds.refresh(head.round)
 
         def later(letter: str, key: str) -> Iterator[Entry]:
-            (offsets,) = self._lineage.writes(letter, [((partition, key), offset + 1, head.position)], cut)
-            entries = self._lineage.stream([(shard, at) for at in offsets if not ledger.holders((shard, at))], cut)
+            (offsets,) = self._lineage.writes(letter, [((partition, key), offset + 1, head.position)], positions)
+            entries = self._lineage.stream(
+                [(shard, at) for at in offsets if not recoveries.holders((shard, at))], positions
+            )
             return (entry for entry in entries if entry.action.part_of != step._action.part_of)
 
         for key, resets in Action(id="", partition="", agent="", ops=tuple(step._ops)).touched().items():
@@ -173,5 +177,5 @@ class Redo:
     def fail(self, offer: Offer, error: Exception) -> None:
         if isinstance(error, Unavailable):
             raise error
-        self._missing.add(offer.entry.place)
+        self._missing.add(offer.entry.ref)
         self.result.failed[offer.action.id] = f"{type(error).__name__}: {error}"

@@ -14,7 +14,7 @@ from unpoison.core import sagas
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused, Tainted, Unavailable, UnpoisonError
 from unpoison.core.redo_ids import REDO_GROUP
-from unpoison.core.sagas import ASKED, SAGAS, Ending, Event, EventName
+from unpoison.core.sagas import ASKED, SAGAS, Ending, SagaEvent, SagaEventName
 from unpoison.history.store import Store
 from unpoison.records import effects
 from unpoison.sdk.options import seconds_of
@@ -30,8 +30,8 @@ _QUESTION_SECONDS = 120
 logger = logging.getLogger(__name__)
 
 
-def _action(store: Store, saga: str, agent: str, name: EventName, seconds: float = 0, token: str = "") -> Action:
-    event = Event(v=1, event=name, until=seconds and store.clock.now() + seconds, token=token)
+def _action(store: Store, saga: str, agent: str, name: SagaEventName, seconds: float = 0, token: str = "") -> Action:
+    event = SagaEvent(v=1, event=name, until=seconds and store.clock.now() + seconds, token=token)
     return sagas.event_action(saga, saga if name == "open" else store.clock.secret()[:20], agent, event)
 
 
@@ -65,7 +65,7 @@ class Saga:
         self._stop = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="unpoison-saga", daemon=True)
 
-    def _action(self, name: EventName, seconds: float = 0, token: str = "") -> Action:
+    def _action(self, name: SagaEventName, seconds: float = 0, token: str = "") -> Action:
         return _action(self._store, self.id, self._thread._agent, name, seconds, token)
 
     def open(self, part_of: str | None = None) -> None:
@@ -82,7 +82,7 @@ class Saga:
         opening = self._action("open", self._lease)
         opening.name, opening.time = self._name, timestamp(self._store)
         opening.part_of = self._outer.id if self._outer else part_of
-        thread._heed(self.id, producer.publish(self._store, opening))
+        thread._raise_if_refused(self.id, producer.publish(self._store, opening))
         thread._saga = self
         self._heart.start()
 

@@ -14,7 +14,7 @@ from unpoison.core import fold
 from unpoison.core.action import MAX_NAME_BYTES, Action, Op, OpName, Read
 from unpoison.core.errors import Refused
 from unpoison.core.fold import ABSENT, State
-from unpoison.core.layout import Slot
+from unpoison.core.layout import KeyRef
 from unpoison.core.plans import Change
 from unpoison.core.values import from_plain, from_stored, to_plain, whole_text
 from unpoison.history.store import Store
@@ -97,7 +97,7 @@ class BaseStep:
         key = bounded(key, "key")
         self._ops.append(Op(op, key, value if value is UNSET else to_plain(value, f"the value of {key!r}")))
 
-    def _slot(self, key: str, partition: str | None) -> Slot:
+    def _key_ref(self, key: str, partition: str | None) -> KeyRef:
         self._check_open()
         partition = self._action.partition if partition is None else partition_of(partition)
         self._thread._bounds.check_partition(partition)
@@ -110,11 +110,11 @@ class BaseStep:
         self._reads[Read(token, key, prefix, None if partition == self._action.partition else partition)] = None
 
     def _get(self, key: str, default: Any, partition: str | None, *, record: bool) -> Any:
-        slot = partition, key = self._slot(key, partition)
+        key_ref = partition, key = self._key_ref(key, partition)
         ops, data = [op for op in self._own_ops(partition) if op.key == key], None
         # What the step has itself overwritten owes nothing to anyone.
         if not _resets(ops):
-            token, data = read_key(self._store, slot)
+            token, data = read_key(self._store, key_ref)
             if record:
                 self._record(partition, token, key, None)
         if not ops:
@@ -122,7 +122,7 @@ class BaseStep:
         return from_plain(_folded({} if data is None else {key: data}, ops)).get(key, default)
 
     def _scan(self, prefix: str, partition: str | None) -> dict[str, Any]:
-        partition, prefix = self._slot(prefix, partition)
+        partition, prefix = self._key_ref(prefix, partition)
         token, stored = read_prefix(self._store, partition, prefix)
         self._record(partition, token, None, prefix)
         found: dict[str, Any] = from_plain(
@@ -133,10 +133,10 @@ class BaseStep:
     def _ensure(self, desired: Mapping[str, Any], prefix: str | None) -> list[str]:
         changed = []
         partition = self._action.partition
-        others = read_prefix(self._store, *self._slot(prefix, None))[1] if prefix is not None else {}
+        others = read_prefix(self._store, *self._key_ref(prefix, None))[1] if prefix is not None else {}
         own = [op.key for op in self._ops if prefix is not None and op.key.startswith(prefix)]
         for key, value in (dict.fromkeys([*others, *own], ABSENT) | dict(desired)).items():
-            token, data = read_key(self._store, self._slot(key, None))
+            token, data = read_key(self._store, self._key_ref(key, None))
             wanted = value if value is ABSENT else to_plain(value, f"the value of {key!r}")
             ops = [op for op in self._ops if op.key == key]
             if fold.same(_folded({key: data} if data else {}, ops).get(key, ABSENT), wanted):
@@ -163,7 +163,7 @@ class BaseStep:
         # If the step fails it is never published, so its own `part_of` cannot be left to it.
         action.part_of, action.parents = self.id, (*self._parents, *filter(None, [own.part_of]))
         action.reads, action.time = self._absolute_reads(), timestamp(self._store)
-        self._thread._heed(self.id, producer.publish(self._store, self._thread._link(action, self)))
+        self._thread._raise_if_refused(self.id, producer.publish(self._store, self._thread._link(action, self)))
 
     def _hand_over(self, owner: "BaseStep | None", *, published: bool) -> None:
         """What this step took in has reached the one around it."""

@@ -34,7 +34,7 @@ from unpoison.sdk.step import name_of
 from unpoison.sdk.thread import Thread
 from unpoison.sdk.workflow.driver import drive
 from unpoison.sdk.workflow.run import Settings, Stages, Workflow
-from unpoison.sdk.workflow.stages import Outcome
+from unpoison.sdk.workflow.stages import WorkflowOutcome
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -101,7 +101,7 @@ class Swarm:
 
     tool = staticmethod(tools.tool)
 
-    def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> Outcome:
+    def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> WorkflowOutcome:
         """Run the stages that the workflow of this name has no checkpoint for. Raises `Escalated` if one cannot pass."""
         return drive(Workflow(self.thread, name, stages, **settings).run(), self._store.clock)
 
@@ -241,9 +241,9 @@ class Swarm:
         self._compensator.finish(recovery)
         # A redone step would get the recorded result of an effect that is then undone, and so end with none.
         records = (
-            effects.run_of(self._store, notice.key, notice.intent)
-            for notice in effects.queue(self._store)
-            if notice.recovery == recovery
+            effects.run_of(self._store, compensation.key, compensation.intent)
+            for compensation in effects.queue(self._store)
+            if compensation.recovery == recovery
         )
         if due := [run.key for run in records if run and not run.is_over]:
             raise Refused(

@@ -124,8 +124,8 @@ class BaseThread:
             record, carried = None, (self._carried_reads.copy(), self._carried_parents.copy())
             try:
                 record = producer.record_of(self._store, self._link(step._finished(), step))
-                place = producer.send(self._store, record)
-                verdict = producer.own_verdict(self._store, place, record)
+                ref = producer.send(self._store, record)
+                verdict = producer.own_verdict(self._store, ref, record)
             except BaseException:
                 self._abandon(step)
                 if record:
@@ -145,9 +145,9 @@ class BaseThread:
                     self._carried_parents.pop(parent, None)
         for owner in (step._outer, None if self._saga else step._node):
             step._hand_over(owner, published=True)
-        self._heed(step.id, verdict.first or verdict)
+        self._raise_if_refused(step.id, verdict.first or verdict)
 
-    def _heed(self, action: str, verdict: Verdict) -> None:
+    def _raise_if_refused(self, action: str, verdict: Verdict) -> None:
         if verdict.reason == "tainted":
             self._tainted = (
                 f"the step {action!r} was refused: {verdict.detail}. This thread's context is poisoned: "
@@ -162,10 +162,12 @@ class BaseThread:
 
 def _last_action(store: Store, thread: str) -> str | None:
     """Each shard knows the thread's last action there. The very last is one that nothing in the thread follows."""
-    lineage, cut = ViewLineage(store), store.catch_up()
-    ends = lineage.thread_ends(thread, cut)
+    lineage, positions = ViewLineage(store), store.catch_up()
+    ends = lineage.thread_ends(thread, positions)
     if len(ends) > 1:
-        followers = lineage.entries({place for place, kind, _ in lineage.children(ends, cut) if kind == "follows"}, cut)
+        followers = lineage.entries(
+            {ref for ref, kind, _ in lineage.children(ends, positions) if kind == "follows"}, positions
+        )
         followed = {entry.action.follows for entry in followers if entry.action.thread == thread}
         ends = [end for end in ends if end not in followed] or ends
     return ends[-1] if ends else None

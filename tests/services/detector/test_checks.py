@@ -13,7 +13,7 @@ from support.paths import ROOT
 from unpoison.core.action import Action, Op
 from unpoison.core.errors import UnpoisonError
 from unpoison_detector import load_config
-from unpoison_detector.check_runner import Examiner
+from unpoison_detector.check_runner import CheckRunner
 from unpoison_detector.checks.outlier import MAX_FIELDS, WINDOW
 from unpoison_detector.checks.threads import MAX_THREADS
 from unpoison_detector.checks.windows import WARM_UP
@@ -22,15 +22,15 @@ from unpoison_detector.config import Config, Options
 
 class Checks:
     def __init__(self, config=None, **options):
-        self.examiner = Examiner(config or Config(Options(**options)), model=False, recall=lambda source: None)
+        self.runner = CheckRunner(config or Config(Options(**options)), model=False, recall=lambda source: None)
         self.offset = 0
 
-    def examine(self, action):
+    def run_checks(self, action):
         self.offset += 1
-        return {finding.check: finding for finding in self.examiner.examine(action, 0, self.offset)}
+        return {finding.check: finding for finding in self.runner.run_checks(action, 0, self.offset)}
 
     def flagged(self, actions):
-        return [(number, check) for number, action in enumerate(actions) for check in self.examine(action)]
+        return [(number, check) for number, action in enumerate(actions) for check in self.run_checks(action)]
 
 
 def result(output, name="quote", kind="tool_result", **fields):
@@ -42,10 +42,10 @@ def write(key, value, op="set"):
 
 
 def taught(outputs, **options):
-    examiner = Checks(**options)
+    runner = Checks(**options)
     for output in outputs:
-        assert examiner.examine(result(output)) == {}
-    return examiner
+        assert runner.run_checks(result(output)) == {}
+    return runner
 
 
 def configured(tmp_path, text):
@@ -69,46 +69,46 @@ def configured(tmp_path, text):
     ids=["normal", "signed", "lognormal", "exponential", "count", "constant", "zero", "rising", "clock"],
 )
 def test_outliers_stand_out_from_many_kinds_of_history(draw, wrong):
-    rng, examiner = random.Random(1), Checks()
-    assert sum(bool(examiner.examine(result({"x": draw(rng, n)}))) for n in range(2000)) <= 10
+    rng, runner = random.Random(1), Checks()
+    assert sum(bool(runner.run_checks(result({"x": draw(rng, n)}))) for n in range(2000)) <= 10
     for value in wrong:
-        assert 0.5 <= examiner.examine(result({"x": value}))["outlier"].score <= 1
+        assert 0.5 <= runner.run_checks(result({"x": value}))["outlier"].score <= 1
 
 
 def test_little_is_judged_in_the_warm_up_and_nothing_against_another_tool():
-    assert taught([5] * (WARM_UP - 1)).examine(result(100)) == {}
-    examiner = taught([5] * WARM_UP)
-    assert examiner.examine(result(5000, name="other")) == examiner.examine(result(5000, kind="tool_call")) == {}
-    assert examiner.examine(result(6)) == {}
-    assert list(examiner.examine(result(5000))) == ["outlier"]
+    assert taught([5] * (WARM_UP - 1)).run_checks(result(100)) == {}
+    runner = taught([5] * WARM_UP)
+    assert runner.run_checks(result(5000, name="other")) == runner.run_checks(result(5000, kind="tool_call")) == {}
+    assert runner.run_checks(result(6)) == {}
+    assert list(runner.run_checks(result(5000))) == ["outlier"]
 
 
 def test_a_reason_names_the_field_and_its_range():
-    examiner = taught({"items": [{"price": 10 + n % 3}]} for n in range(WARM_UP))
-    assert examiner.examine(result(json.dumps({"items": [{"price": 11}, {"price": 1100}]})))["outlier"].reason == (
+    runner = taught({"items": [{"price": 10 + n % 3}]} for n in range(WARM_UP))
+    assert runner.run_checks(result(json.dumps({"items": [{"price": 11}, {"price": 1100}]})))["outlier"].reason == (
         "quote returned 1100 at output.items[].price; its recent results lie between 10 and 12, with a median of 11"
     )
 
 
 def test_flagged_results_teach_nothing():
     checks = taught([{"x": 5}] * WARM_UP)
-    before = checks.examiner.dump()
-    assert all(checks.examine(result(value)) for value in [{"x": 5000}, {"x": 6, "y": 1}] * WINDOW)
-    after = checks.examiner.dump()
+    before = checks.runner.dump()
+    assert all(checks.run_checks(result(value)) for value in [{"x": 5000}, {"x": 6, "y": 1}] * WINDOW)
+    after = checks.runner.dump()
     assert (after.outlier, after.shape) == (before.outlier, before.shape)
 
 
 def test_one_off_names_neither_fill_memory_nor_evict_a_baseline():
-    examiner = taught([5] * 500 + [{f"id{n:_}": n} for n in range(3 * MAX_FIELDS)], off=("shape",))
-    stored = examiner.examiner.dump().outlier
+    runner = taught([5] * 500 + [{f"id{n:_}": n} for n in range(3 * MAX_FIELDS)], off=("shape",))
+    stored = runner.runner.dump().outlier
     assert len(stored) == MAX_FIELDS + 1 and max(len(samples) for *_, samples in stored) <= WINDOW
-    assert list(examiner.examine(result(5000))) == ["outlier"]
+    assert list(runner.run_checks(result(5000))) == ["outlier"]
 
 
 def test_old_threads_are_forgotten():
     checks = Checks()
     assert checks.flagged(result(None, thread=str(n)) for n in range(MAX_THREADS + 50)) == []
-    assert len(checks.examiner.dump().threads) == MAX_THREADS
+    assert len(checks.runner.dump().threads) == MAX_THREADS
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,9 @@ def test_old_threads_are_forgotten():
     ],
 )
 def test_shapes(output, reason):
-    found = taught({"id": "x", "price": 5, "stock": {f"depot{n}": 1}} for n in range(WARM_UP)).examine(result(output))
+    found = taught({"id": "x", "price": 5, "stock": {f"depot{n}": 1}} for n in range(WARM_UP)).run_checks(
+        result(output)
+    )
     assert reason in found["shape"].reason if reason else found == {}
 
 
@@ -156,7 +158,7 @@ def test_embeddings(text, spoil, reason):
     rng, checks = random.Random(1), Checks()
     vectors = [near(rng) for _ in range(30)]
     assert checks.flagged(memory(f"t{n}", vector) for n, vector in enumerate(vectors)) == []
-    found = checks.examine(memory(text, spoil(vectors[-1], near(rng))))
+    found = checks.run_checks(memory(text, spoil(vectors[-1], near(rng))))
     assert reason in found["embedding"].reason if reason else found == {}
 
 
@@ -164,7 +166,7 @@ def test_a_drift_is_flagged_where_no_single_vector_is():
     rng, checks = random.Random(2), Checks()
     assert checks.flagged(memory(f"t{n}", near(rng)) for n in range(64)) == []
     moved = [[x if n % 2 == 0 else 0.72 * x for n, x in enumerate(near(rng, -0.05))] for _ in range(12)]
-    reasons = [found.reason for n, v in enumerate(moved) for found in checks.examine(memory(f"m{n}", v)).values()]
+    reasons = [found.reason for n, v in enumerate(moved) for found in checks.run_checks(memory(f"m{n}", v)).values()]
     assert any("in a row that have drifted" in reason for reason in reasons)
 
 
@@ -200,7 +202,7 @@ def test_adapters(dtype):
         (safetensors(weights, dtype, data_offsets=[-1, 4]), "not a table"),
         (b"\x80\x04cos\nsystem\n", "length is impossible"),
     ]:
-        assert reason in checks.examine(write("adapter", data))["adapter"].reason
+        assert reason in checks.run_checks(write("adapter", data))["adapter"].reason
     assert checks.flagged([write("photo", b"\x89PNG"), write("adapter", safetensors(weights, dtype))]) == []
 
 
@@ -235,10 +237,10 @@ def test_counters():
 
 def test_the_documented_config(tmp_path):
     page = (ROOT / "docs" / "detector.md").read_text()
-    examine = Checks(configured(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])).examine
-    assert examine(result({"price": 3, "until": date(2030, 1, 1)})) == examine(result("any", name="other")) == {}
-    assert examine(result('{"price": -3}'))["schema"].reason in page
-    assert list(examine(result("Error: no such item"))) == ["schema"]
+    run_checks = Checks(configured(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])).run_checks
+    assert run_checks(result({"price": 3, "until": date(2030, 1, 1)})) == run_checks(result("any", name="other")) == {}
+    assert run_checks(result('{"price": -3}'))["schema"].reason in page
+    assert list(run_checks(result("Error: no such item"))) == ["schema"]
 
 
 @pytest.mark.parametrize(

@@ -91,9 +91,9 @@ def test_a_lone_result_of_a_tool_whose_calls_are_recorded_is_an_orphan():
 def test_a_result_whose_call_came_late_is_not_blamed_for_the_next():
     checks, call, answer = Checks(), result(None, kind="tool_call", thread="t"), result(1, thread="t")
     assert checks.flagged([call, answer, answer, call, answer]) == []
-    late, last = checks.examiner.orphans.waiting.values()
-    assert checks.examiner.settle([late], {}) == []
-    assert [finding.offset for finding in checks.examiner.settle([last], {})] == [5]
+    late, last = checks.runner.orphans.waiting.values()
+    assert checks.runner.resolve([late], {}) == []
+    assert [finding.offset for finding in checks.runner.resolve([last], {})] == [5]
 
 
 def test_many_calls_at_once_leave_no_orphan():
@@ -147,18 +147,18 @@ def test_what_is_rare_and_was_seen_never_becomes_a_fault():
 
     checks = taught(order(n < 3) for n in range(WARM_UP))
     assert checks.flagged(result(order(rng.random() < 0.02)) for _ in range(1500)) == []
-    assert list(checks.examine(result({"total": 100_000, "coupon": None}))) == ["outlier"]
+    assert list(checks.run_checks(result({"total": 100_000, "coupon": None}))) == ["outlier"]
 
 
 def test_a_slipped_decimal_point_among_cheap_and_dear_prices():
     rng = random.Random(1)
     checks = taught(rng.randint(1000, 2000) if n % 3 == 0 else rng.randint(80, 200) for n in range(100))
-    assert list(checks.examine(result(9000))) == ["outlier"]
+    assert list(checks.run_checks(result(9000))) == ["outlier"]
 
 
 def test_a_price_written_as_text_is_still_a_number():
     checks = taught({"price": f"{10 + n % 5}.50"} for n in range(WARM_UP))
-    assert list(checks.examine(result({"price": "1250.00"}))) == ["outlier"]
+    assert list(checks.run_checks(result({"price": "1250.00"}))) == ["outlier"]
 
 
 @pytest.mark.parametrize(
@@ -166,14 +166,14 @@ def test_a_price_written_as_text_is_still_a_number():
     [({"price": 1200}, "outlier"), ({"price": "12"}, "shape"), ('{"price": 1', "shape"), ({"price": None}, None)],
 )
 def test_gross_faults_need_only_a_few_results(output, check):
-    found = taught(json.dumps({"price": 10 + n}) for n in range(5)).examine(result(output))
+    found = taught(json.dumps({"price": 10 + n}) for n in range(5)).run_checks(result(output))
     assert list(found) == ([check] if check else [])
 
 
 def test_no_result_at_all_is_another_shape():
-    assert "null at output," in taught([{"price": 5}] * WARM_UP).examine(result(None))["shape"].reason
+    assert "null at output," in taught([{"price": 5}] * WARM_UP).run_checks(result(None))["shape"].reason
 
 
 def test_a_result_with_hundreds_of_fields_has_a_shape_too():
     wide = {f"a_field_with_the_number_{n}": "x" for n in range(300)}
-    assert list(taught([wide] * WARM_UP).examine(result({**wide, "a_field_with_the_number_7": 7}))) == ["shape"]
+    assert list(taught([wide] * WARM_UP).run_checks(result({**wide, "a_field_with_the_number_7": 7}))) == ["shape"]

@@ -18,7 +18,7 @@ from unpoison.core.findings import Finding, finding_id
 from unpoison.core.own_partitions import APPROVALS
 from unpoison.core.progress import quiet
 from unpoison.history.browse import browse
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.records import approvals, quarantine
 from unpoison.records.findings import publish_findings, read_cases
 from unpoison.recovery.selection import locate
@@ -195,7 +195,7 @@ def test_a_quarantined_action_is_not_pruned(embedded, monkeypatch):
     embedded.swarm.close()
     monkeypatch.setenv("UNPOISON_RETENTION_SECONDS", "0.1")
     with unpoison.connect() as swarm:
-        store, rounds = swarm._store, Rounds(swarm._store)
+        store, rounds = swarm._store, RoundStore(swarm._store)
         for number in range(4):  # Each takes a turn of the replayer's chores, which include pruning.
             Bank(swarm).pay_after_reading(f"o{number}", "good").result(30)
         assert rounds.refresh().prunes == []

@@ -45,14 +45,14 @@ class Counters:
 
     def _apply(self, subject: Subject, key: str, sets: bool, amount: float) -> tuple[float, float]:
         """A flagged action counts too: it is in the state until it is removed."""
-        slot = f"{subject.action.partition}\0{key}"
-        changes = self.values[slot] = self.values.pop(slot, {})
+        key_ref = f"{subject.action.partition}\0{key}"
+        changes = self.values[key_ref] = self.values.pop(key_ref, {})
         before = _total(changes)
         did_set, earlier = changes.get(subject.origin, (False, 0))
         changes[subject.origin] = (True, amount) if sets else (did_set, earlier + amount)
         if len(changes) > _WINDOW:
             oldest = dict(list(changes.items())[:-_WINDOW])
-            changes = self.values[slot] = {-1: (True, _total(oldest)), **dict(list(changes.items())[-_WINDOW:])}
+            changes = self.values[key_ref] = {-1: (True, _total(oldest)), **dict(list(changes.items())[-_WINDOW:])}
         while len(self.values) > _MAX_COUNTERS:
             del self.values[next(iter(self.values))]
         return before, _total(changes)

@@ -10,7 +10,7 @@ from unpoison_detector.checks.subject import Subject
 from unpoison_detector.checks.threads import Threads, calls
 
 if TYPE_CHECKING:
-    from unpoison_detector.injection import Injection
+    from unpoison_detector.injection import InjectionScorer
 
 _RESULTS_KEPT = 6
 _CACHED_OUTPUTS = 1024
@@ -33,7 +33,7 @@ class Instructions:
     ) -> None:
         self._threads, self._recall, self._accuse = threads, recall, accuse
         self._model, self._model_dir = model, model_dir
-        self._loaded: Injection | None = None
+        self._loaded: InjectionScorer | None = None
         self._outputs: OrderedDict[int, Any] = OrderedDict()
 
     @property
@@ -41,11 +41,11 @@ class Instructions:
         return self._loaded.notice if self._loaded else None
 
     @property
-    def _injection(self) -> "Injection":
+    def _injection(self) -> "InjectionScorer":
         if self._loaded is None:
-            from unpoison_detector.injection import Injection
+            from unpoison_detector.injection import InjectionScorer
 
-            self._loaded = Injection(model=self._model, model_dir=self._model_dir)
+            self._loaded = InjectionScorer(model=self._model, model_dir=self._model_dir)
         return self._loaded
 
     def check(self, subject: Subject) -> Suspicion | None:
@@ -61,7 +61,7 @@ class Instructions:
         if action.kind == "tool_result" and any(kind == "text" for _, _, kind in subject.shape):
             asks = self._injection.asks(action.output)
             if asks and (
-                found := self._injection.judge(
+                found := self._injection.score(
                     action.output, request=thread.request, tool=subject.tool, arguments=action.input
                 )
             ):
@@ -74,6 +74,6 @@ class Instructions:
                     self._outputs.popitem(last=False)
         # What the user says is an instruction by right.
         for key, texts in subject.prose.items() if action.agent != "user" and action.kind != "request" else ():
-            if found := self._injection.judge("\n\n".join(texts), request=thread.request, tool=None):
+            if found := self._injection.score("\n\n".join(texts), request=thread.request, tool=None):
                 return Suspicion(found[0], f"the memory {key}: {found[1]}")
         return None

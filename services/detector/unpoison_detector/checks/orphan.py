@@ -70,7 +70,7 @@ class Orphans:
         self.waiting[subject.origin] = Waiting(subject.source, tool, name_of(subject), *links)
         return None
 
-    def settle(self, due: list[Waiting], tools: Mapping[str, str | None]) -> Iterator[tuple[Source, Suspicion]]:
+    def resolve(self, due: list[Waiting], tools: Mapping[str, str | None]) -> Iterator[tuple[Source, Suspicion]]:
         """`tools` has each linked id that is on record, with its tool if it is a call."""
         for one in due:
             del self.waiting[one.source.origin]

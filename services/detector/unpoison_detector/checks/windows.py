@@ -13,7 +13,7 @@ Field = tuple[str, str]
 Stored = tuple[str, str, int, list[int], list[T]]
 
 
-class Window(Generic[T]):
+class SampleWindow(Generic[T]):
     __slots__ = ("count", "fit", "origins", "samples")
 
     def __init__(self, count: int, origins: list[int], samples: list[T]) -> None:
@@ -40,10 +40,10 @@ class Windows(Generic[T]):
     ) -> None:
         self._size, self._fields, self._warm_up, self._refit_every = size, fields, warm_up, refit_every
         self._rare = rare
-        self.warm: OrderedDict[Field, Window[T]] = OrderedDict()
-        self._warming: OrderedDict[Field, Window[T]] = OrderedDict()
+        self.warm: OrderedDict[Field, SampleWindow[T]] = OrderedDict()
+        self._warming: OrderedDict[Field, SampleWindow[T]] = OrderedDict()
 
-    def get(self, field: Field) -> Window[T] | None:
+    def get(self, field: Field) -> SampleWindow[T] | None:
         """Warm or not."""
         return self.warm.get(field) or self._warming.get(field)
 
@@ -53,7 +53,7 @@ class Windows(Generic[T]):
             self.warm.move_to_end(field)
             window.count += 1
         else:
-            window = self._warming.pop(field, None) or Window(0, [], [])
+            window = self._warming.pop(field, None) or SampleWindow(0, [], [])
             window.count += 1
             self._keep(field, window)
         window.samples += samples
@@ -69,14 +69,14 @@ class Windows(Generic[T]):
         if window := self.get(field):
             window.fit = None
 
-    def _trim(self, window: Window[T]) -> None:
+    def _trim(self, window: SampleWindow[T]) -> None:
         # A quarter at a time, so that looking for the rare ones costs little.
         old = len(window.samples) - (self._size * 3 // 4 if self._rare else self._size)
         stay = sorted(self._rare(window.samples, old)[: self._size // 8]) if self._rare else []
         window.samples[:old] = [window.samples[index] for index in stay]
         window.origins[:old] = [window.origins[index] for index in stay]
 
-    def _keep(self, field: Field, window: Window[T]) -> None:
+    def _keep(self, field: Field, window: SampleWindow[T]) -> None:
         table = self.warm if window.count >= self._warm_up else self._warming
         table[field] = window
         if len(table) > self._fields:
@@ -86,14 +86,14 @@ class Windows(Generic[T]):
         self.warm.pop(field, None)
         self._warming.pop(field, None)
 
-    def _without(self, window: Window[T], removed: Set[int]) -> Window[T]:
+    def _without(self, window: SampleWindow[T], removed: Set[int]) -> SampleWindow[T]:
         if removed.isdisjoint(window.origins):
             return window
         kept = [index for index, origin in enumerate(window.origins) if origin not in removed]
         origins = [window.origins[index] for index in kept]
         left = len(set(origins))
         count = left if left < self._warm_up else window.count - len(set(window.origins)) + left
-        return Window(count, origins, [window.samples[index] for index in kept])
+        return SampleWindow(count, origins, [window.samples[index] for index in kept])
 
     def forget(self, removed: Set[int]) -> None:
         """Unlearn these origins. A field with too little left warms up again."""
@@ -109,7 +109,7 @@ class Windows(Generic[T]):
     def adopt(self, stored: Iterable[Stored[T]], removed: Set[int]) -> None:
         """Take over each stored window that rests on more actions than the one held here."""
         for first, second, count, origins, samples in stored:
-            field, window = (first, second), self._without(Window(count, origins, samples), removed)
+            field, window = (first, second), self._without(SampleWindow(count, origins, samples), removed)
             own = self.get(field)
             if own is None or own.count < window.count:
                 self.drop(field)

@@ -1,5 +1,5 @@
 """Finds instructions that someone planted in a tool result or a memory."""
 
-from unpoison_detector.injection.scorer import Injection
+from unpoison_detector.injection.scorer import InjectionScorer
 
-__all__ = ["Injection"]
+__all__ = ["InjectionScorer"]

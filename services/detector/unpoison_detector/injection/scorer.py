@@ -34,7 +34,7 @@ _REASONS = {
 }
 
 
-class Injection:
+class InjectionScorer:
     """Cheap to construct: the weights and the model load on first use."""
 
     def __init__(self, *, model: bool = True, model_dir: Path | None = None) -> None:
@@ -49,7 +49,7 @@ class Injection:
         self._load()
         return holds_request(output)
 
-    def judge(
+    def score(
         self, output: object, *, request: str | None, tool: str | None, arguments: object = None
     ) -> tuple[float, str] | None:
         """A score from 0.5 to 1 and a reason, if a tool result or a memory carries an instruction.

@@ -6,37 +6,37 @@ import msgspec
 
 from unpoison.core.causality import causal_order
 from unpoison.core.commands import DecideEffect
-from unpoison.core.effects import EventName, Mode, Notice, Run
+from unpoison.core.effects import Compensation, EffectEventName, EffectRun, Mode
 from unpoison.core.errors import Refused
 from unpoison.core.own_partitions import in_ledger
 from unpoison.core.recovery_index import Recovery
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.records import effects
 from unpoison.records.decisions import Decision, Decisions
-from unpoison.recovery.draft import current_cut
+from unpoison.recovery.draft import current_positions
 
 _MODES: dict[str, Mode] = {"hold": "hold", "skip": "skip", "release": "run"}
-_EVENTS: dict[str, EventName] = {"happened": "done", "never": "failed"}
+_EVENTS: dict[str, EffectEventName] = {"happened": "done", "never": "failed"}
 
 
-class Notices:
-    def __init__(self, store: Store, rounds: Rounds) -> None:
+class Compensations:
+    def __init__(self, store: Store, rounds: RoundStore) -> None:
         self._store, self._rounds = store, rounds
         self._decisions = Decisions(store.objects, "effects")
-        self._posted: dict[str, Notice] | None = None
+        self._posted: dict[str, Compensation] | None = None
         self._round = -1
         self._mark = b""
-        self._queue: list[Notice] = []
-        self._doubted: list[Notice] = []
+        self._queue: list[Compensation] = []
+        self._doubted: list[Compensation] = []
         """Settled as never having happened. A caller that was only slow may yet say otherwise."""
         self._orders: dict[str, tuple[int, list[tuple[str, str]]]] = {}
 
     def step(self) -> None:
-        if any(self._is_open(notice) for notice in self._doubted):
+        if any(self._is_open(compensation) for compensation in self._doubted):
             self._mark = b""
-        if not self._is_intact() or self._round != self._rounds.ledger.round:
+        if not self._is_intact() or self._round != self._rounds.recoveries.round:
             self._post_all()
         elif self._queue and not self._is_open(self._queue[0]):
             self._post_queue(self._queue)
@@ -56,67 +56,79 @@ class Notices:
             }
             order = list(intents)
             if len(order) > 1 and any(
-                self._is_open(Notice(*intent, recovery.id, "run")) for intent in intents.values()
+                self._is_open(Compensation(*intent, recovery.id, "run")) for intent in intents.values()
             ):
-                cut = current_cut(self._store, Rounds(self._store), whole_log=False)
-                places = [(member.shard, member.offset) for member in members]
-                entries = list(ViewLineage(self._store).stream(places, cut, missing_ok=True))
-                kept = dict.fromkeys(entry.place for entry in causal_order(entries).entries if entry.place in intents)
+                positions = current_positions(self._store, RoundStore(self._store), whole_log=False)
+                refs = [(member.shard, member.offset) for member in members]
+                entries = list(ViewLineage(self._store).stream(refs, positions, missing_ok=True))
+                kept = dict.fromkeys(entry.ref for entry in causal_order(entries).entries if entry.ref in intents)
                 # A compensation can stay open for longer than history is kept. What is pruned came first.
-                order = [*(place for place in order if place not in kept), *kept]
-            self._orders[recovery.id] = len(recovery.extensions), [intents[place] for place in reversed(order)]
+                order = [*(ref for ref in order if ref not in kept), *kept]
+            self._orders[recovery.id] = len(recovery.extensions), [intents[ref] for ref in reversed(order)]
         return self._orders[recovery.id][1]
 
     def _post_all(self) -> None:
-        ledger, decided, view = self._rounds.refresh(), self._decisions.refresh(), self._store.view
+        recoveries, decided, view = self._rounds.refresh(), self._decisions.refresh(), self._store.view
         before = self._mark
-        self._mark = f"{ledger.round} {self._store.clock.secret()}".encode()
+        self._mark = f"{recoveries.round} {self._store.clock.secret()}".encode()
         known = self._posted if view.posted(effects.BEGUN) == before else None
         view.post(effects.BEGUN, self._mark)
         # Looked at only now: a loss before this shows here, and a later one takes the new mark with it.
         known = known if view.posted(effects.ENDED) == before else None
-        if ledger.round:
-            self._store.catch_up(ledger.outcomes[ledger.round].barriers)  # A view that fell back may lack an intent.
-        notices: dict[str, Notice] = {}
+        if recoveries.round:
+            self._store.catch_up(
+                recoveries.outcomes[recoveries.round].barriers
+            )  # A view that fell back may lack an intent.
+        compensations: dict[str, Compensation] = {}
         # Of two recoveries that hold an effect, the later says what becomes of it.
-        for recovery in reversed(ledger.standing()):
+        for recovery in reversed(recoveries.standing()):
             for intent, key in self._intents(recovery):
                 mode = _MODES[decided[intent].word] if intent in decided else recovery.first.compensate
-                notices.setdefault(intent, Notice(intent, key, recovery.id, mode))
+                compensations.setdefault(intent, Compensation(intent, key, recovery.id, mode))
         undone = (
             one.id
-            for found in ledger.recoveries.values()
+            for found in recoveries.by_id.values()
             if found.undo
             for one in found.members()
             if in_ledger(one.partition)
         )
-        for intent in (set(undone) if known is None else known.keys()) - notices.keys():
-            view.post(effects.notice_name(intent), None)
-        fresh = {intent for intent, notice in notices.items() if known is None or known.get(intent) != notice}
+        for intent in (set(undone) if known is None else known.keys()) - compensations.keys():
+            view.post(effects.compensation_note(intent), None)
+        fresh = {
+            intent
+            for intent, compensation in compensations.items()
+            if known is None or known.get(intent) != compensation
+        }
         for intent in fresh:
-            view.post(effects.notice_name(intent), msgspec.json.encode(notices[intent]))
-        candidates = fresh | {notice.intent for notice in self._queue}
+            view.post(effects.compensation_note(intent), msgspec.json.encode(compensations[intent]))
+        candidates = fresh | {compensation.intent for compensation in self._queue}
         self._doubted = [
-            notice for notice in self._doubted if notice.intent in notices and notice.intent not in candidates
+            compensation
+            for compensation in self._doubted
+            if compensation.intent in compensations and compensation.intent not in candidates
         ]
-        self._post_queue([notice for intent, notice in notices.items() if intent in candidates])
+        self._post_queue([compensation for intent, compensation in compensations.items() if intent in candidates])
         view.post(effects.ENDED, self._mark)
-        self._posted, self._round = notices, ledger.round
+        self._posted, self._round = compensations, recoveries.round
 
-    def _is_open(self, notice: Notice) -> bool:
-        run = effects.run_of(self._store, notice.key, notice.intent)
+    def _is_open(self, compensation: Compensation) -> bool:
+        run = effects.run_of(self._store, compensation.key, compensation.intent)
         return run is not None and run.intent.reversible and not run.is_over
 
-    def _post_queue(self, notices: list[Notice]) -> None:
+    def _post_queue(self, compensations: list[Compensation]) -> None:
         queue, doubted = [], []
-        for notice in notices:
-            run = effects.run_of(self._store, notice.key, notice.intent) if notice.mode == "run" else None
+        for compensation in compensations:
+            run = (
+                effects.run_of(self._store, compensation.key, compensation.intent)
+                if compensation.mode == "run"
+                else None
+            )
             if run is None or not run.intent.reversible or run.compensated:
                 continue
             if not run.is_over:
-                queue.append(notice)
+                queue.append(compensation)
             elif run.ending and run.ending.time >= run.intent.until:
-                doubted.append(notice)
+                doubted.append(compensation)
         self._store.view.post(effects.QUEUE, msgspec.json.encode(queue))
         self._queue, self._doubted = queue, self._doubted + doubted
 
@@ -155,12 +167,18 @@ class Notices:
         found = (effects.run_of(store, run.key, run.intent.id) or run for run in runs)
         return {"effects": [effects.record_of(store, run) for run in found]}
 
-    def _runs(self, command: DecideEffect) -> Iterator[Run]:
+    def _runs(self, command: DecideEffect) -> Iterator[EffectRun]:
         if command.key is not None:
             runs = [run for run in effects.runs_of(self._store, command.key) if not run.is_over][-1:]
         else:
-            notices = [notice for notice in (self._posted or {}).values() if notice.recovery == command.recovery]
-            found = (effects.run_of(self._store, notice.key, notice.intent) for notice in notices)
+            compensations = [
+                compensation
+                for compensation in (self._posted or {}).values()
+                if compensation.recovery == command.recovery
+            ]
+            found = (
+                effects.run_of(self._store, compensation.key, compensation.intent) for compensation in compensations
+            )
             runs = [run for run in found if run and not run.is_over]
         if not runs:
             raise Refused(

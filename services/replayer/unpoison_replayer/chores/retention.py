@@ -3,24 +3,24 @@
 import logging
 from bisect import bisect_right
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from unpoison.core.decoder import decode_accepted
 from unpoison.core.errors import Corrupt, HistoryGap
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 from unpoison.core.progress import quiet
-from unpoison.core.rounds import Carrier, Horizon, Outcome
+from unpoison.core.rounds import Horizon, RefusedLink, RoundOutcome
 from unpoison.history import sealed, snapshots
 from unpoison.history.archive import Archive, Segment
 from unpoison.history.index import PAGE_RECORDS
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.snapshot_builder import take_snapshot
 from unpoison.history.snapshots import Snapshot
 from unpoison.history.store import Store
-from unpoison.recovery.draft import Draft, current_cut
+from unpoison.recovery.draft import Draft, current_positions
 from unpoison_replayer.recovery.round import Overtaken, Round
-from unpoison_replayer.recovery.sweep import carriers_below
+from unpoison_replayer.recovery.sweep import refused_links_below
 
 _MARKS_PER_WINDOW = 8
 
@@ -31,11 +31,11 @@ class _Mark(Struct, kw_only=True):
     """Where every shard stood at one moment. Whoever read something above a mark wrote above it too."""
 
     v: int = 1
-    cut: Cut
+    positions: Positions = field(name="cut")
 
 
-class Pruning:
-    def __init__(self, store: Store, rounds: Rounds, retention_seconds: float) -> None:
+class Retention:
+    def __init__(self, store: Store, rounds: RoundStore, retention_seconds: float) -> None:
         self._store, self._rounds, self._retention = store, rounds, retention_seconds
         self._due = 0.0
         self._deleted = 0
@@ -45,54 +45,56 @@ class Pruning:
         store = self._store
         if store.clock.now() < self._due:
             return False
-        cut, now = current_cut(store, self._rounds, whole_log=False), store.clock.now()
+        positions, now = current_positions(store, self._rounds, whole_log=False), store.clock.now()
         self._due = now + self._retention / _MARKS_PER_WINDOW
-        sealed.decide(store.objects, f"marks/{int(now * 1000) + 1:015d}", _Mark(cut=cut))
+        sealed.decide(store.objects, f"marks/{int(now * 1000) + 1:015d}", _Mark(positions=positions))
         try:
             self._delete()
-            return self._prune(cut, f"{max(int((now - self._retention) * 1000), 0):015d}")
+            return self._prune(positions, f"{max(int((now - self._retention) * 1000), 0):015d}")
         except Overtaken:
             return False
         except (Corrupt, HistoryGap) as error:
             logger.error("nothing is pruned, because %s", error)
             return False
 
-    def _prune(self, cut: Cut, old: str) -> bool:
-        store, ledger = self._store, self._rounds.ledger
+    def _prune(self, positions: Positions, old: str) -> bool:
+        store, recoveries = self._store, self._rounds.recoveries
         names = [name for name in store.objects.names("marks") if name <= old]
         for name in names[:-1]:
             store.objects.delete(f"marks/{name}")
         mark = sealed.load(store.objects, f"marks/{names[-1]}", _Mark) if names else None
-        if mark is None or self._deleted < len(ledger.prunes):
+        if mark is None or self._deleted < len(recoveries.prunes):
             return False
-        positions = tuple(map(max, mark.cut, ledger.horizon))
-        taken = [snapshots.listed(store.objects, shard) for shard in range(len(cut))]
+        horizon_at = tuple(map(max, mark.positions, recoveries.horizon))
+        taken = [snapshots.listed(store.objects, shard) for shard in range(len(positions))]
         # Barriers alone are no reason for a round, or an idle swarm would prune for ever.
-        if sum(positions) - sum(ledger.horizon) <= 2 * len(cut):
+        if sum(horizon_at) - sum(recoveries.horizon) <= 2 * len(positions):
             return False
-        if any(max((one.position for one in taken[shard]), default=0) < at for shard, at in enumerate(positions)):
-            snapshots.request(store, cut)
+        if any(max((one.position for one in taken[shard]), default=0) < at for shard, at in enumerate(horizon_at)):
+            snapshots.request(store, positions)
             return False
-        if (swept := carriers_below(store, ledger, positions, cut)) is None:
+        if (swept := refused_links_below(store, recoveries, horizon_at, positions)) is None:
             return False
         # The bases first: the round then commits only to what can be restored.
-        horizons = [self._horizon(shard, at, taken[shard], swept[shard]) for shard, at in enumerate(positions)]
-        intent = Outcome(round=0, kind="prune", horizons=horizons)
-        outcome = Round(store, self._rounds, Draft(store, ledger, cut, quiet), quiet).run(intent, lambda: None)
+        horizons = [self._horizon(shard, at, taken[shard], swept[shard]) for shard, at in enumerate(horizon_at)]
+        intent = RoundOutcome(round=0, kind="prune", horizons=horizons)
+        outcome = Round(store, self._rounds, Draft(store, recoveries, positions, quiet), quiet).run(
+            intent, lambda: None
+        )
         snapshots.request(store, tuple(offset + 1 for offset in outcome.barriers))
-        logger.info("pruned below %s", positions)
+        logger.info("pruned below %s", horizon_at)
         return True
 
-    def _horizon(self, shard: int, position: int, taken: list[Snapshot], swept: list[Carrier]) -> Horizon:
-        store, ledger = self._store, self._rounds.ledger
-        horizon = Horizon(position, ledger.round, ViewLineage(store).carriers(shard, position), swept)
+    def _horizon(self, shard: int, position: int, taken: list[Snapshot], swept: list[RefusedLink]) -> Horizon:
+        store, recoveries = self._store, self._rounds.recoveries
+        horizon = Horizon(position, recoveries.round, ViewLineage(store).refused_links(shard, position), swept)
         failure = None
-        for last in reversed([None, *(one for one in taken if ledger.horizon[shard] <= one.position <= position)]):
+        for last in reversed([None, *(one for one in taken if recoveries.horizon[shard] <= one.position <= position)]):
             try:
                 below = snapshots.manifest(store.objects, last) if last else None
                 for _ in snapshots.contents(store.objects, below) if below else ():
                     pass
-                take_snapshot(store, ledger, below, Snapshot(shard, position, ledger.round), "prune")
+                take_snapshot(store, recoveries, below, Snapshot(shard, position, recoveries.round), "prune")
                 for _ in snapshots.base_contents(store.objects, shard, horizon):
                     pass
                 return horizon
@@ -102,7 +104,7 @@ class Pruning:
 
     def _delete(self) -> None:
         """Safe to repeat. It waits for the archive to have the round, whose verdicts then stand in for the old ids."""
-        store, prunes = self._store, self._rounds.ledger.prunes
+        store, prunes = self._store, self._rounds.recoveries.prunes
         if self._deleted == len(prunes):
             return
         prune = prunes[-1]
@@ -120,7 +122,7 @@ class Pruning:
             for start in starts[: max(bisect_right(starts, forgotten[shard]) - 1, 0)]:
                 self._delete_blobs(archive.load(start))
                 archive.delete(start)
-        store.log.trim(self._rounds.ledger.horizon)
+        store.log.trim(self._rounds.recoveries.horizon)
         self._deleted = len(prunes)
 
     def _delete_snapshots(self, shard: int, horizon: Horizon) -> None:
@@ -150,5 +152,5 @@ class Pruning:
             if b"$blob" not in record or offset in skipped or (action := decode_accepted(record)).blob is None:
                 continue
             # A forgotten action may have been sent again.
-            if not ViewLineage(store).find([action.id], current_cut(store, self._rounds))[action.id]:
+            if not ViewLineage(store).find([action.id], current_positions(store, self._rounds))[action.id]:
                 store.objects.delete(f"blobs/{action.blob}")

@@ -12,17 +12,17 @@ from unpoison.client.reader import read_key, read_prefix
 from unpoison.core import sagas
 from unpoison.core.commands import Recover, Undo
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 from unpoison.core.own_partitions import in_ledger
 from unpoison.core.progress import quiet
-from unpoison.core.sagas import ASKED, SAGAS, Ending, Event, Standing, ending_name
+from unpoison.core.sagas import ASKED, SAGAS, Ending, SagaEvent, SagaState, ending_name
 from unpoison.history import sealed
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import Draft, current_cut
-from unpoison_replayer.chores.compensations import Notices
-from unpoison_replayer.recovery.runner import Recovering
+from unpoison.recovery.draft import Draft, current_positions
+from unpoison_replayer.chores.compensations import Compensations
+from unpoison_replayer.recovery.runner import RecoveryRunner
 
 _RECHECK_SECONDS = 0.5
 
@@ -33,39 +33,39 @@ class _NotDue(Exception):
     """A close or a renewal came in before the barrier."""
 
 
-def _standing(store: Store, saga: str, cut: Cut) -> Standing | None:
+def _state_of(store: Store, saga: str, positions: Positions) -> SagaState | None:
     lineage, shard = ViewLineage(store), store.layout.shard_of(SAGAS)
-    writes = lineage.writes("s", [((SAGAS, key), 0, cut[shard]) for key in (saga, saga + ASKED)], cut)
-    return sagas.standing(saga, lineage.stream([(shard, at) for offsets in writes for at in offsets], cut))
+    writes = lineage.writes("s", [((SAGAS, key), 0, positions[shard]) for key in (saga, saga + ASKED)], positions)
+    return sagas.state_of(saga, lineage.stream([(shard, at) for offsets in writes for at in offsets], positions))
 
 
 @dataclass
-class _TakingBack(Recovering):
-    """An ordinary recovery, whose right to run is checked again at every cut, the barriers included."""
+class _TakingBack(RecoveryRunner):
+    """An ordinary recovery, whose right to run is checked again whenever the draft moves on, up to the barriers."""
 
     def _limit(self, command: Recover | Undo, draft: Draft) -> Callable[[], None]:  # type: ignore[override]
         def check() -> None:
-            standing = _standing(self.store, command.id, draft.cut)
-            if standing is None or not standing.may_be_taken_back(self.store.clock.now()):
+            state = _state_of(self.store, command.id, draft.positions)
+            if state is None or not state.may_be_taken_back(self.store.clock.now()):
                 raise _NotDue
             # A link matches every action with the id, so a borrowed id would pull in what hangs on its owner.
             members = {(member.shard, member.offset): member.id for member in draft.members}
-            for identity, copies in ViewLineage(self.store).find(list(set(members.values())), draft.cut).items():
-                if any(place not in members for _, place in copies):
+            for identity, copies in ViewLineage(self.store).find(list(set(members.values())), draft.positions).items():
+                if any(ref not in members for _, ref in copies):
                     raise Refused(f"the id {identity!r} is used both inside and outside it")
 
         return check
 
 
 class Sagas:
-    def __init__(self, store: Store, rounds: Rounds, notices: Notices) -> None:
-        self._store, self._rounds, self._notices = store, rounds, notices
+    def __init__(self, store: Store, rounds: RoundStore, compensations: Compensations) -> None:
+        self._store, self._rounds, self._compensations = store, rounds, compensations
         self._posted: set[str] = set()
         self._resting: dict[str, float] = {}
 
     def step(self) -> bool:
         """Returns whether a round was committed."""
-        store, round, now = self._store, self._rounds.ledger.round, self._store.clock.now()
+        store, round, now = self._store, self._rounds.recoveries.round, self._store.clock.now()
         hints = {key: sagas.until_of(data) for key, data in read_prefix(store, SAGAS, "saga-")[1].items()}
         for saga in [saga for saga in self._posted if saga + ASKED not in hints]:
             store.view.post(ending_name(saga), None)
@@ -78,23 +78,23 @@ class Sagas:
                 self._answer(saga)
                 if until < now:
                     self._publish(saga, "withdraw")
-            elif until < now and self._settle(saga) is None:
+            elif until < now and self._conclude(saga) is None:
                 self._resting[key] = store.clock.ticks() + _RECHECK_SECONDS
-        return self._rounds.ledger.round != round
+        return self._rounds.recoveries.round != round
 
     def _answer(self, saga: str) -> None:
         """Also when the board has lost the answer."""
         view = self._store.view
         if saga in self._posted and view.posted(ending_name(saga)):
             return
-        if ending := self._settle(saga):
-            self._notices.step()  # Whoever reads the answer looks for the compensations next.
+        if ending := self._conclude(saga):
+            self._compensations.step()  # Whoever reads the answer looks for the compensations next.
             view.post(ending_name(saga), msgspec.json.encode(ending))
             self._posted.add(saga)
         else:
             self._resting[saga + ASKED] = self._store.clock.ticks() + _RECHECK_SECONDS
 
-    def _settle(self, saga: str) -> Ending | None:
+    def _conclude(self, saga: str) -> Ending | None:
         """None while the saga is rightly open."""
         try:
             ending = self._end(saga)
@@ -110,31 +110,31 @@ class Sagas:
         return ending
 
     def _end(self, saga: str) -> Ending | None:
-        standing = _standing(self._store, saga, current_cut(self._store, self._rounds))
-        ledger = self._rounds.ledger
-        if standing is None:
+        state = _state_of(self._store, saga, current_positions(self._store, self._rounds))
+        recoveries = self._rounds.recoveries
+        if state is None:
             return Ending(reason="it was never opened")
-        if not ledger.holders(standing.opening.place):
-            if saga in ledger.recoveries:
+        if not recoveries.holders(state.opening.ref):
+            if saga in recoveries.by_id:
                 return Ending(reason="an operator has undone its recovery")
-            if standing.revealed == "close":
+            if state.revealed == "close":
                 return Ending(reason="it was closed")
-            if not standing.may_be_taken_back(self._store.clock.now()):
+            if not state.may_be_taken_back(self._store.clock.now()):
                 return None
-            self._take_back(saga, standing)
-        holders = ledger.holders(standing.opening.place)
-        recovery = ledger.recoveries[saga if saga in holders else holders[0]]
+            self._take_back(saga, state)
+        holders = recoveries.holders(state.opening.ref)
+        recovery = recoveries.by_id[saga if saga in holders else holders[0]]
         intents = [(one.keys[0], one.id) for one in recovery.members() if one.keys and in_ledger(one.partition)]
         return Ending(recovery=recovery.id, reason=recovery.first.why, effects=intents)
 
-    def _take_back(self, saga: str, standing: Standing) -> None:
-        store, opening = self._store, standing.opening.action
-        what = "failed" if standing.revealed else "outlived its lease"
+    def _take_back(self, saga: str, state: SagaState) -> None:
+        store, opening = self._store, state.opening.action
+        what = "failed" if state.revealed else "outlived its lease"
         why = f"the saga {opening.name!r:.200} {what}"
         command = Recover(id=saga, actions=[saga], partition=SAGAS, reach="data", by=opening.agent, why=why)
-        report = _TakingBack(store, self._rounds, quiet, self._notices).carry_out(command)
+        report = _TakingBack(store, self._rounds, quiet, self._compensations).carry_out(command)
         sealed.decide(store.objects, result_name(saga), Result(status="done", fields=msgspec.to_builtins(report)))
 
-    def _publish(self, saga: str, event: sagas.EventName) -> None:
-        action = sagas.event_action(saga, self._store.clock.secret()[:20], "replayer", Event(v=1, event=event))
+    def _publish(self, saga: str, event: sagas.SagaEventName) -> None:
+        action = sagas.event_action(saga, self._store.clock.secret()[:20], "replayer", SagaEvent(v=1, event=event))
         producer.publish(self._store, action)

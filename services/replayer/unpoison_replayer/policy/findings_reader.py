@@ -23,7 +23,7 @@ class _Term(Struct, kw_only=True):
     rules: dict[str, Rule]
 
 
-class Docket:
+class FindingsReader:
     def __init__(self, store: Store) -> None:
         self.findings: dict[str, Finding] = {}
         self.fresh: deque[tuple[int, Finding]] = deque()

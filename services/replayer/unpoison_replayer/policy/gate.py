@@ -3,17 +3,17 @@
 from collections.abc import Mapping
 
 from unpoison.core.dependence import Closure
-from unpoison.core.layout import Cut, Place
+from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.own_partitions import APPROVALS
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.records import approvals, quarantine
-from unpoison.recovery.draft import current_cut
+from unpoison.recovery.draft import current_positions
 
-Suspects = Mapping[str, Place | None]
-"""The quarantined findings, each with its action's place if that is known."""
+Suspects = Mapping[str, RecordRef | None]
+"""The quarantined findings, each with its action's record if that is known."""
 
 _GAP_RECORDS = 5000
 """Past this many new records, finding the set again is taken to be faster than reading them."""
@@ -22,14 +22,14 @@ _GAP_RECORDS = 5000
 class Gate:
     """Keeps nothing that must survive: the requests are in state, and each ruling is derived again."""
 
-    def __init__(self, store: Store, rounds: Rounds) -> None:
+    def __init__(self, store: Store, rounds: RoundStore) -> None:
         self._store, self._rounds, self._lineage = store, rounds, ViewLineage(store)
-        self._asked: dict[str, Cut] = {}
+        self._asked: dict[str, Positions] = {}
         """For each request, the log's end when it was first seen. What it names lies below that."""
         self._closure: Closure | None = None
         self._round = -1
-        self._named: set[Place] = set()
-        self._dependent: dict[str, Place] = {}
+        self._named: set[RecordRef] = set()
+        self._dependent: dict[str, RecordRef] = {}
         """The requests in the closure."""
 
     def _requests(self) -> set[str]:
@@ -46,42 +46,44 @@ class Gate:
         return [request for request in sorted(requests) if quarantine.ruling_on(store, request) != []]
 
     def rule(self, waiting: list[str], suspects: Suspects) -> None:
-        store, round = self._store, self._rounds.ledger.round
-        cut = current_cut(store, self._rounds, whole_log=False)
-        places = {place: finding for finding, place in suspects.items() if place}
-        if self._rounds.ledger.round != round or any(offset >= cut[shard] for shard, offset in places):
+        store, round = self._store, self._rounds.recoveries.round
+        positions = current_positions(store, self._rounds, whole_log=False)
+        refs = {ref: finding for finding, ref in suspects.items() if ref}
+        if self._rounds.recoveries.round != round or any(offset >= positions[shard] for shard, offset in refs):
             return
-        causes = self._follow(set(places), cut).causes
-        unplaced = [finding for finding, place in suspects.items() if place is None]
+        causes = self._follow(set(refs), positions).causes
+        unplaced = [finding for finding, ref in suspects.items() if ref is None]
         # Read again: the view may have applied a recovery since, which took a request with it.
         for request in sorted(self._requests().intersection(waiting)):
             holders = unplaced
-            if place := self._dependent.get(request):
-                while source := causes[place].source:
-                    place = source
-                holders = [finding for finding, suspect in suspects.items() if suspect == place]
-            elif suspects and any(here < there for here, there in zip(cut, self._asked[request], strict=True)):
+            if ref := self._dependent.get(request):
+                while source := causes[ref].source:
+                    ref = source
+                holders = [finding for finding, suspect in suspects.items() if suspect == ref]
+            elif suspects and any(here < there for here, there in zip(positions, self._asked[request], strict=True)):
                 continue
             if quarantine.ruling_on(store, request) != holders:
                 quarantine.post_ruling(store, request, holders)
 
-    def _follow(self, named: set[Place], cut: Cut) -> Closure:
+    def _follow(self, named: set[RecordRef], positions: Positions) -> Closure:
         """One closure serves all suspects, and moves with the log."""
-        ledger, closure = self._rounds.ledger, self._closure
+        recoveries, closure = self._rounds.recoveries, self._closure
         self._closure = None  # An outage below leaves it half grown.
-        gaps = [there - here for here, there in zip(closure.cut if closure else cut, cut, strict=True)]
-        stale = self._round != ledger.round or not self._named or self._named - named
+        gaps = [
+            there - here for here, there in zip(closure.positions if closure else positions, positions, strict=True)
+        ]
+        stale = self._round != recoveries.round or not self._named or self._named - named
         if closure is None or stale or min(gaps) < 0 or sum(gaps) > _GAP_RECORDS:
-            closure = Closure(self._lineage, ledger, self._store.layout, cut, "context")
-            self._named, self._dependent, self._round = set(), {}, ledger.round
+            closure = Closure(self._lineage, recoveries, self._store.layout, positions, "context")
+            self._named, self._dependent, self._round = set(), {}, recoveries.round
         elif any(gaps):
-            self._note(closure.advance(cut, self._lineage.between(closure.cut, cut)))
-        fresh = self._lineage.stream(named - self._named, cut, missing_ok=True)
-        self._note(closure.add(entry.place for entry in fresh))
+            self._note(closure.advance(positions, self._lineage.between(closure.positions, positions)))
+        fresh = self._lineage.stream(named - self._named, positions, missing_ok=True)
+        self._note(closure.add(entry.ref for entry in fresh))
         self._closure, self._named = closure, named
         return closure
 
     def _note(self, members: list[Entry]) -> None:
         for entry in members:
             if entry.action.partition == APPROVALS:
-                self._dependent.update(dict.fromkeys(entry.action.touched(), entry.place))
+                self._dependent.update(dict.fromkeys(entry.action.touched(), entry.ref))

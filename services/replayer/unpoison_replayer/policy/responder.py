@@ -9,15 +9,15 @@ from unpoison.core.errors import Refused
 from unpoison.core.findings import Finding, finding_id
 from unpoison.core.policy import AUTOMATIC, HOLDING, OPERATOR, obstacle, response, state_of
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.records import findings, quarantine
 from unpoison.records.decisions import Decision
-from unpoison.recovery.draft import current_cut
+from unpoison.recovery.draft import current_positions
 from unpoison.recovery.selection import locate
 from unpoison_replayer.policy.alerts import Alerts
 from unpoison_replayer.policy.config import PolicyConfig
-from unpoison_replayer.policy.findings_reader import Docket
+from unpoison_replayer.policy.findings_reader import FindingsReader
 from unpoison_replayer.policy.gate import Gate, Suspects
 
 _BY = "policy"
@@ -29,11 +29,13 @@ logger = logging.getLogger(__name__)
 
 
 class Policy:
-    def __init__(self, store: Store, rounds: Rounds, config: PolicyConfig, run: Callable[[Recover], Result]) -> None:
+    def __init__(
+        self, store: Store, rounds: RoundStore, config: PolicyConfig, run: Callable[[Recover], Result]
+    ) -> None:
         self.quarantining = True
         """False only once it is known that no quarantine stands."""
         self._store, self._rounds, self._rules, self._run = store, rounds, config.rules, run
-        self._docket, self._gate, self._alerts = Docket(store), Gate(store, rounds), Alerts(config.webhook)
+        self._findings, self._gate, self._alerts = FindingsReader(store), Gate(store, rounds), Alerts(config.webhook)
         self._decisions = findings.decisions(store)
         self._backlog = self._alerted = 0
         self._alerting = config.webhook is not None
@@ -51,7 +53,7 @@ class Policy:
         store = self._store
         self._backlog = store.log.ends("findings")[0]
         start = self._backlog if self._began is None else self._began
-        self._docket.open(self._rules, start)
+        self._findings.open(self._rules, start)
         self._decisions.refresh()
         self._rounds.refresh()
         self._alerted = int(store.view.posted(_ALERTED) or start)
@@ -62,17 +64,17 @@ class Policy:
 
     def step(self) -> bool:
         """Returns whether it decided anything."""
-        docket = self._docket
-        docket.read(0.05 if docket.position < self._backlog else 0)
-        decided = self._judge()
-        if docket.position < self._backlog:
+        findings_reader = self._findings
+        findings_reader.read(0.05 if findings_reader.position < self._backlog else 0)
+        decided = self._apply_rules()
+        if findings_reader.position < self._backlog:
             return True
         decided = self._recover() or decided
         self._post()
         if waiting := self._gate.waiting():
             self._decisions.refresh()
             self._gate.rule(waiting, self._suspects())
-        findings.post_judged(self._store, docket.position)
+        findings.post_rules_applied(self._store, findings_reader.position)
         self._note_alerted()
         return decided
 
@@ -80,14 +82,14 @@ class Policy:
         return decision.word if (decision := self._decisions.latest.get(finding)) else None
 
     def _suspects(self) -> Suspects:
-        known, ledger = self._docket.findings, self._rounds.ledger
+        known, recoveries = self._findings.findings, self._rounds.recoveries
         holding = (
             (identity, known.get(identity)) for identity, one in self._decisions.latest.items() if one.word in HOLDING
         )
         return {
             identity: (finding.shard, finding.offset) if finding else None
             for identity, finding in holding
-            if finding is None or state_of(finding, "quarantine", ledger) == "quarantined"
+            if finding is None or state_of(finding, "quarantine", recoveries) == "quarantined"
         }
 
     def _post(self) -> None:
@@ -107,23 +109,27 @@ class Policy:
         identity, by = (command.id, command.by) if command else (clock.secret(), _BY)
         self._decisions.add(Decision(subjects=subjects, word=word, command=identity, by=by, why=why, time=clock.now()))
 
-    def _judge(self) -> bool:
+    def _apply_rules(self) -> bool:
         """Policy decides on a finding once, and never on one that an operator has decided on."""
-        docket, decided = self._docket, False
-        if not docket.fresh:
+        findings_reader, decided = self._findings, False
+        if not findings_reader.fresh:
             return False
         latest = self._decisions.refresh()
-        wanted = {one.id: response(one, *docket.rules_since(at)) for at, one in docket.fresh if one.id not in latest}
+        wanted = {
+            one.id: response(one, *findings_reader.rules_since(at))
+            for at, one in findings_reader.fresh
+            if one.id not in latest
+        }
         for word in HOLDING:
             if subjects := [identity for identity, found in wanted.items() if found == word]:
                 self._decide(subjects, word, "")
                 decided = True
-        for offset, finding in docket.fresh:
+        for offset, finding in findings_reader.fresh:
             if offset >= self._alerted and self._word(finding.id) != "dismiss":
                 self._alerts.send("finding", finding)
                 if self._word(finding.id) == "quarantine":
                     self._alerts.send("quarantine", finding, by=latest[finding.id].by)
-        docket.fresh.clear()
+        findings_reader.fresh.clear()
         return decided
 
     def _recover(self) -> bool:
@@ -132,7 +138,7 @@ class Policy:
         for identity in due:
             if self._store.clock.ticks() > deadline:
                 break
-            if (finding := self._docket.findings.get(identity)) and self._word(identity) == "recover":
+            if (finding := self._findings.findings.get(identity)) and self._word(identity) == "recover":
                 limit = self._try_recovery(finding)
                 # Last: after a crash the recovery is tried again, and its id makes it run once.
                 if self._decisions.refresh()[identity].word == "recover":
@@ -145,14 +151,14 @@ class Policy:
 
     def _try_recovery(self, finding: Finding) -> str | None:
         """Returns what stood in the way."""
-        ledger, identity = self._rounds.refresh(), AUTOMATIC + finding.id
+        recoveries, identity = self._rounds.refresh(), AUTOMATIC + finding.id
         if response(finding, self._rules) != "recover":
-            return None if identity in ledger.recoveries else "the policy has changed"
+            return None if identity in recoveries.by_id else "the policy has changed"
         rule = self._rules[finding.check]
-        if identity not in ledger.recoveries:
-            if ledger.holders((finding.shard, finding.offset)):
+        if identity not in recoveries.by_id:
+            if recoveries.holders((finding.shard, finding.offset)):
                 return None
-            if limit := obstacle(finding, rule, ledger, self._docket.findings, self._store.clock.now()):
+            if limit := obstacle(finding, rule, recoveries, self._findings.findings, self._store.clock.now()):
                 return limit
         result = self._run(
             Recover(
@@ -171,14 +177,14 @@ class Policy:
         return None
 
     def _note_alerted(self) -> None:
-        position = max(self._alerted, self._docket.position)
+        position = max(self._alerted, self._findings.position)
         if self._alerting and self._alerts.idle and self._store.view.posted(_ALERTED) != str(position).encode():
             self._store.view.post(_ALERTED, str(position).encode())
 
     def flag(self, command: Flag) -> dict[str, str]:
         store = self._store
-        cut = current_cut(store, self._rounds)
-        entry = ViewLineage(store).entries(locate(store, [command.action], command.partition, cut), cut)[0]
+        positions = current_positions(store, self._rounds)
+        entry = ViewLineage(store).entries(locate(store, [command.action], command.partition, positions), positions)[0]
         action = entry.action
         finding = Finding(
             id=finding_id(action.partition, action.id, OPERATOR),
@@ -191,20 +197,20 @@ class Policy:
             shard=entry.shard,
             offset=entry.offset,
         )
-        self._docket.read_all()
-        if finding.id not in self._docket.findings:
+        self._findings.read_all()
+        if finding.id not in self._findings.findings:
             findings.publish_findings(store, [finding])
-            self._docket.read_all()
+            self._findings.read_all()
         elif command.quarantine:
             self._alerts.send("quarantine", finding, by=command.by)
         self._decisions.refresh()
         word = "quarantine" if command.quarantine or self._word(finding.id) in HOLDING else "open"
         self._decide([finding.id], word, command.why, command)
-        return {"finding": finding.id, "state": state_of(finding, self._word(finding.id), self._rounds.ledger)}
+        return {"finding": finding.id, "state": state_of(finding, self._word(finding.id), self._rounds.recoveries)}
 
     def dismiss(self, command: Dismiss) -> dict[str, str]:
-        self._docket.read_all()
-        finding = self._docket.findings.get(command.finding)
+        self._findings.read_all()
+        finding = self._findings.findings.get(command.finding)
         if finding is None and command.finding not in self._decisions.refresh():
             raise Refused(f"there is no finding {command.finding!r}. `unpoison findings` lists their ids.")
         self._decide([command.finding], "dismiss", command.why, command)
@@ -213,4 +219,4 @@ class Policy:
 
     def close(self) -> None:
         self._alerts.close()
-        self._docket.close()
+        self._findings.close()

@@ -7,13 +7,13 @@ from msgspec import json, structs
 
 from unpoison.core import fold
 from unpoison.core.errors import Unavailable
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 from unpoison.core.progress import Progress
-from unpoison.core.rounds import Claim, Outcome, Staged
+from unpoison.core.rounds import Claim, RoundOutcome, Staged
 from unpoison.history.round_parts import Parts
-from unpoison.history.round_store import BARRIER_SECONDS, Rounds
+from unpoison.history.round_store import BARRIER_SECONDS, RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import Draft, current_cut
+from unpoison.recovery.draft import Draft, current_positions
 
 _SMALL_GAP_RECORDS = 50
 _CATCH_UP_PASSES = 8
@@ -25,19 +25,19 @@ logger = logging.getLogger(__name__)
 
 
 class Overtaken(Exception):
-    """Another round was committed first, so the draft rests on an old ledger."""
+    """Another round was committed first, so the draft rests on an old index of the recoveries."""
 
 
 class Round:
-    def __init__(self, store: Store, rounds: Rounds, draft: Draft, progress: Progress) -> None:
+    def __init__(self, store: Store, rounds: RoundStore, draft: Draft, progress: Progress) -> None:
         self.pause_seconds = 0.0
         self._store, self._rounds, self._draft, self._progress = store, rounds, draft, progress
-        self._after = rounds.ledger.round
-        self._stage = store.clock.secret()
-        self._parts = Parts(store, rounds, self._stage)
+        self._after = rounds.recoveries.round
+        self._staging = store.clock.secret()
+        self._parts = Parts(store, rounds, self._staging)
         self._stage_writes = [0] * store.layout.shards
 
-    def run(self, intent: Outcome, check: Callable[[], None]) -> Outcome:
+    def run(self, intent: RoundOutcome, check: Callable[[], None]) -> RoundOutcome:
         """Commit `intent` with the draft's set. `check` may veto by raising, up to the last moment."""
         store, rounds = self._store, self._rounds
         for _ in range(_ATTEMPTS):
@@ -76,13 +76,13 @@ class Round:
         draft = self._draft
         for _ in range(_CATCH_UP_PASSES):
             self._progress("catching up", 0, 0)
-            cut = current_cut(self._store, self._rounds)
-            if self._rounds.ledger.round != self._after:
+            positions = current_positions(self._store, self._rounds)
+            if self._rounds.recoveries.round != self._after:
                 raise Overtaken
             # Records gather while a large stage is first written, so another pass follows that too.
-            gap = sum(cut) - sum(draft.cut)
+            gap = sum(positions) - sum(draft.positions)
             large = len(draft.repair.unstaged) > _STAGE_KEYS and not any(self._stage_writes)
-            draft.advance(cut)
+            draft.advance(positions)
             self._stage_changes()
             self._parts.collect(draft.members, draft.closure)
             if not self._parts.store_if_large() and gap <= _SMALL_GAP_RECORDS and not large:
@@ -90,26 +90,28 @@ class Round:
 
     def _stage_changes(self) -> None:
         repair = self._draft.repair
-        for shard, slots in repair.by_shard(repair.unstaged).items():
-            for first in range(0, len(slots), _STAGE_KEYS):
-                values = {slot: fold.to_json(repair.values[slot]) for slot in slots[first : first + _STAGE_KEYS]}
-                self._store.view.stage(shard, self._stage, self._stage_writes[shard], values)
+        for shard, key_refs in repair.by_shard(repair.unstaged).items():
+            for first in range(0, len(key_refs), _STAGE_KEYS):
+                values = {
+                    key_ref: fold.to_json(repair.values[key_ref]) for key_ref in key_refs[first : first + _STAGE_KEYS]
+                }
+                self._store.view.stage(shard, self._staging, self._stage_writes[shard], values)
                 self._stage_writes[shard] += 1
         repair.unstaged.clear()
 
     def _outwait_rival(self) -> None:
         rounds, clock = self._rounds, self._store.clock
-        theirs, deadline = rounds.ledger.decided + 1, clock.ticks() + BARRIER_SECONDS
+        theirs, deadline = rounds.recoveries.decided + 1, clock.ticks() + BARRIER_SECONDS
         while rounds.refresh(theirs).decided < theirs:
             if clock.ticks() > deadline:
                 rounds.abort(theirs)
             clock.sleep(0.05)
 
-    def _raise_barriers(self, claim: Claim) -> Cut:
+    def _raise_barriers(self, claim: Claim) -> Positions:
         records = [(shard, None, json.encode(claim.barrier(shard))) for shard in range(self._store.layout.shards)]
         return tuple(self._store.log.append("actions", records))
 
-    def _journals_stand_at(self, barriers: Cut) -> bool:
+    def _journals_stand_at(self, barriers: Positions) -> bool:
         store = self._store
         deadline = store.clock.ticks() + _ARRIVAL_SECONDS
         return all(
@@ -117,7 +119,9 @@ class Round:
             for shard, offset in enumerate(barriers)
         )
 
-    def _propose(self, claim: Claim, intent: Outcome, barriers: Cut, check: Callable[[], None]) -> Outcome:
+    def _propose(
+        self, claim: Claim, intent: RoundOutcome, barriers: Positions, check: Callable[[], None]
+    ) -> RoundOutcome:
         draft = self._draft
         draft.advance(barriers)
         check()
@@ -127,9 +131,9 @@ class Round:
             intent,
             round=claim.round,
             barriers=barriers,
-            parts=self._rounds.ledger.preloaded(self._stage),
+            parts=self._rounds.recoveries.preloaded(self._staging),
             members=rest.members,
             windows=rest.windows,
-            staged=Staged(self._stage, tuple(self._stage_writes)),
+            staged=Staged(self._staging, tuple(self._stage_writes)),
             time=self._store.clock.now(),
         )

@@ -8,35 +8,37 @@ from msgspec import structs
 from unpoison.client.admin import REPAIRED
 from unpoison.core.commands import Recover, Undo
 from unpoison.core.errors import Corrupt, HistoryGap, Refused
-from unpoison.core.layout import Cut, Place
+from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.plans import Plan, Report
 from unpoison.core.progress import Progress
-from unpoison.core.rounds import Outcome
-from unpoison.history.round_store import Rounds
+from unpoison.core.rounds import RoundOutcome
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import Draft, current_cut
-from unpoison.recovery.selection import named_places
+from unpoison.recovery.draft import Draft, current_positions
+from unpoison.recovery.selection import named_refs
 from unpoison.recovery.strategy import faster_strategy
-from unpoison_replayer.chores.compensations import Notices
+from unpoison_replayer.chores.compensations import Compensations
 from unpoison_replayer.recovery.round import Overtaken, Round
 
 
 @dataclass
-class Recovering:
+class RecoveryRunner:
     store: Store
-    rounds: Rounds
+    rounds: RoundStore
     progress: Progress
-    notices: Notices
+    compensations: Compensations
 
     def carry_out(self, command: Recover | Undo) -> Report:
         """Safe to repeat after a crash: a command that has a committed round only gets its report."""
         store, began = self.store, self.store.clock.ticks()
         while True:
-            cut = current_cut(store, self.rounds)
-            done = next((found for found in self.rounds.ledger.outcomes.values() if found.command == command.id), None)
+            positions = current_positions(store, self.rounds)
+            done = next(
+                (found for found in self.rounds.recoveries.outcomes.values() if found.command == command.id), None
+            )
             if done:
                 return self._report_again(command, done)
-            draft = self._draft(command, self.rounds, cut)
+            draft = self._draft(command, self.rounds, positions)
             check = self._limit(command, draft)
             check()
             strategy = command.strategy or faster_strategy(store, draft)
@@ -57,14 +59,14 @@ class Recovering:
                 pause_seconds=round.pause_seconds,
             )
 
-    def _report_again(self, command: Recover | Undo, outcome: Outcome) -> Report:
+    def _report_again(self, command: Recover | Undo, outcome: RoundOutcome) -> Report:
         self._conclude()
         try:
             plan = self._redraft(command, outcome).plan()
         except (Corrupt, HistoryGap):
             # Waiting for history that will not come back would hold up every later command.
             plan = Plan(
-                reach=self.rounds.ledger.recoveries[outcome.recovery].first.reach,
+                reach=self.rounds.recoveries.by_id[outcome.recovery].first.reach,
                 removed=[member.id for member in outcome.members if member.is_step],
                 changes=[],
                 steps=[],
@@ -82,20 +84,20 @@ class Recovering:
             pause_seconds=0,
         )
 
-    def _draft(self, command: Recover | Undo, rounds: Rounds, cut: Cut) -> Draft:
+    def _draft(self, command: Recover | Undo, rounds: RoundStore, positions: Positions) -> Draft:
         if isinstance(command, Undo):
-            return Draft(self.store, rounds.ledger, cut, self.progress, undoing=command.recovery)
-        draft = Draft(self.store, rounds.ledger, cut, self.progress)
-        draft.name(named_places(self.store, command, cut, self.progress), command)
+            return Draft(self.store, rounds.recoveries, positions, self.progress, undoing=command.recovery)
+        draft = Draft(self.store, rounds.recoveries, positions, self.progress)
+        draft.name(named_refs(self.store, command, positions, self.progress), command)
         return draft
 
-    def _redraft(self, command: Recover | Undo, outcome: Outcome) -> Draft:
+    def _redraft(self, command: Recover | Undo, outcome: RoundOutcome) -> Draft:
         """The draft that a committed round had, made again from the history."""
-        earlier = Rounds(self.store)
+        earlier = RoundStore(self.store)
         earlier.refresh(outcome.round - 1)
         draft = Draft(
             self.store,
-            earlier.ledger,
+            earlier.recoveries,
             outcome.barriers,
             self.progress,
             undoing=outcome.recovery if isinstance(command, Undo) else None,
@@ -123,8 +125,8 @@ class Recovering:
         return check
 
     @staticmethod
-    def _intent(command: Recover | Undo, draft: Draft) -> Outcome:
-        intent = Outcome(round=0, kind=command.command, command=command.id, by=command.by, why=command.why)
+    def _intent(command: Recover | Undo, draft: Draft) -> RoundOutcome:
+        intent = RoundOutcome(round=0, kind=command.command, command=command.id, by=command.by, why=command.why)
         if isinstance(command, Undo):
             return structs.replace(intent, recovery=command.recovery, named=draft.named)
         return structs.replace(
@@ -136,21 +138,21 @@ class Recovering:
             ignore=tuple(command.ignore),
         )
 
-    def extend(self, recovery: str, places: Collection[Place], cut: Cut) -> Draft:
+    def extend(self, recovery: str, refs: Collection[RecordRef], positions: Positions) -> Draft:
         """Add actions to a standing recovery. Refused ones alone change no state, and so need no round."""
-        ledger = self.rounds.ledger
-        draft = Draft(self.store, ledger, cut, self.progress)
-        draft.extend(places, ledger.recoveries[recovery])
+        recoveries = self.rounds.recoveries
+        draft = Draft(self.store, recoveries, positions, self.progress)
+        draft.extend(refs, recoveries.by_id[recovery])
         if draft.needs_round:
             draft.rebuild("rollback")
             Round(self.store, self.rounds, draft, self.progress).run(
-                Outcome(round=0, kind="extend", recovery=recovery), lambda: None
+                RoundOutcome(round=0, kind="extend", recovery=recovery), lambda: None
             )
             self._conclude()
         return draft
 
     def _conclude(self) -> None:
         self.progress(REPAIRED, 0, 0)
-        self.notices.step()
+        self.compensations.step()
         for shard in range(self.store.layout.shards):
-            self.store.view.settle(shard)
+            self.store.view.tidy(shard)

@@ -5,18 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import ge
 
-from unpoison.core.layout import Cut, Place
+from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.progress import quiet
-from unpoison.core.recovery_index import Carriers, Ledger
-from unpoison.core.rounds import Carrier
+from unpoison.core.recovery_index import RecoveryIndex, RefusedLinks
+from unpoison.core.rounds import RefusedLink
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import current_cut, strides
-from unpoison_replayer.chores.compensations import Notices
+from unpoison.recovery.draft import current_positions, strides
+from unpoison_replayer.chores.compensations import Compensations
 from unpoison_replayer.recovery.round import Overtaken
-from unpoison_replayer.recovery.runner import Recovering
+from unpoison_replayer.recovery.runner import RecoveryRunner
 
 logger = logging.getLogger(__name__)
 
@@ -24,11 +24,11 @@ logger = logging.getLogger(__name__)
 class Sweep:
     """Keeps nothing that must survive: after a restart, it follows the links of every refused action again."""
 
-    def __init__(self, store: Store, rounds: Rounds, notices: Notices) -> None:
-        self._store, self._rounds, self._notices = store, rounds, notices
+    def __init__(self, store: Store, rounds: RoundStore, compensations: Compensations) -> None:
+        self._store, self._rounds, self._compensations = store, rounds, compensations
         self._lineage = ViewLineage(store)
-        self._carriers = Carriers(rounds.ledger)
-        self._swept: Cut | None = None
+        self._refused_links = RefusedLinks(rounds.recoveries)
+        self._swept: Positions | None = None
 
     def step(self) -> bool:
         """Check all that is new in the view. Returns whether a recovery was extended."""
@@ -37,74 +37,78 @@ class Sweep:
             return False
         if not any(head.round for head in heads if head):
             return False
-        cut = current_cut(self._store, self._rounds, whole_log=False)
-        ledger = self._rounds.ledger
-        suspects: dict[str, list[Place]] = defaultdict(list)
-        for entry in self._unchecked(cut):
-            for recovery in self._carriers.taints(entry.action, ledger.round):
-                if recovery not in ledger.holders(entry.place):
-                    suspects[recovery].append(entry.place)
+        positions = current_positions(self._store, self._rounds, whole_log=False)
+        recoveries = self._rounds.recoveries
+        suspects: dict[str, list[RecordRef]] = defaultdict(list)
+        for entry in self._unchecked(positions):
+            for recovery in self._refused_links.taints(entry.action, recoveries.round):
+                if recovery not in recoveries.holders(entry.ref):
+                    suspects[recovery].append(entry.ref)
         extended = False
-        for recovery, places in suspects.items():
-            at = current_cut(self._store, self._rounds, whole_log=False) if extended else cut
-            if ledger.recoveries[recovery].undo:
+        for recovery, refs in suspects.items():
+            at = current_positions(self._store, self._rounds, whole_log=False) if extended else positions
+            if recoveries.by_id[recovery].undo:
                 continue
             try:
-                draft = Recovering(self._store, self._rounds, quiet, self._notices).extend(recovery, places, at)
+                draft = RecoveryRunner(self._store, self._rounds, quiet, self._compensations).extend(recovery, refs, at)
             except Overtaken:
                 return True
             for member in draft.members:
-                self._carriers.add(member.id, recovery)
+                self._refused_links.add(member.id, recovery)
             if draft.needs_round:
                 logger.warning("extended the recovery %r over %d late actions", recovery, draft.removed)
                 extended = True
-        self._swept = cut
+        self._swept = positions
         return extended
 
-    def _unchecked(self, cut: Cut) -> Iterator[Entry]:
-        if not (standing := self._rounds.ledger.standing()):
+    def _unchecked(self, positions: Positions) -> Iterator[Entry]:
+        if not (standing := self._rounds.recoveries.standing()):
             return
-        first = tuple(map(max, standing[0].first.barriers, self._rounds.ledger.horizon))
-        if self._swept is not None and all(map(ge, self._swept, self._rounds.ledger.horizon)):
-            for start, end in strides(tuple(map(max, first, self._swept)), cut):
+        first = tuple(map(max, standing[0].first.barriers, self._rounds.recoveries.horizon))
+        if self._swept is not None and all(map(ge, self._swept, self._rounds.recoveries.horizon)):
+            for start, end in strides(tuple(map(max, first, self._swept)), positions):
                 yield from self._lineage.between(start, end)
             return
         # A journal refuses whatever depends on a set directly, so all that slipped through hangs on a refused action.
-        pruned = _pruned_carriers(self._rounds.ledger)
-        for _, carrier in pruned:
-            self._carriers.add(carrier.id, carrier.recovery)
-        children = self._lineage.children({carrier.id for _, carrier in pruned}, cut)
-        yield from self._lineage.stream([place for place, _, _ in children if place[1] >= first[place[0]]], cut)
-        yield from self._lineage.refused(first, cut)
+        pruned = _pruned_links(self._rounds.recoveries)
+        for _, link in pruned:
+            self._refused_links.add(link.id, link.recovery)
+        children = self._lineage.children({link.id for _, link in pruned}, positions)
+        yield from self._lineage.stream([ref for ref, _, _ in children if ref[1] >= first[ref[0]]], positions)
+        yield from self._lineage.refused(first, positions)
 
 
-def _pruned_carriers(ledger: Ledger) -> list[tuple[int, Carrier]]:
+def _pruned_links(recoveries: RecoveryIndex) -> list[tuple[int, RefusedLink]]:
     """Each with its shard."""
-    horizons = ledger.prunes[-1].horizons if ledger.prunes else []
-    found = ((shard, carrier) for shard, horizon in enumerate(horizons) for carrier in horizon.swept)
-    return [(shard, carrier) for shard, carrier in found if ledger.stands(carrier.recovery, ledger.round)]
+    horizons = recoveries.prunes[-1].horizons if recoveries.prunes else []
+    found = ((shard, link) for shard, horizon in enumerate(horizons) for link in horizon.swept)
+    return [(shard, link) for shard, link in found if recoveries.stands(link.recovery, recoveries.round)]
 
 
-def carriers_below(store: Store, ledger: Ledger, horizon: Cut, cut: Cut) -> list[list[Carrier]] | None:
+def refused_links_below(
+    store: Store, recoveries: RecoveryIndex, horizon: Positions, positions: Positions
+) -> list[list[RefusedLink]] | None:
     """For each shard, what a sweep must remember of what is to be pruned. None if a sweep has yet to take some of it."""
-    if not ledger.standing():
-        return [[] for _ in cut]
-    lineage, carriers, found = ViewLineage(store), Carriers(ledger), set[tuple[int, Carrier]]()
-    refused, fresh = list(lineage.refused(ledger.horizon, cut)), set(_pruned_carriers(ledger))
+    if not recoveries.standing():
+        return [[] for _ in positions]
+    lineage, refused_links, found = ViewLineage(store), RefusedLinks(recoveries), set[tuple[int, RefusedLink]]()
+    refused, fresh = list(lineage.refused(recoveries.horizon, positions)), set(_pruned_links(recoveries))
     while True:
         found |= fresh
-        for _, carrier in fresh:
-            carriers.add(carrier.id, carrier.recovery)
+        for _, link in fresh:
+            refused_links.add(link.id, link.recovery)
         fresh = {
-            (entry.shard, Carrier(entry.action.id, recovery, entry.offset))
+            (entry.shard, RefusedLink(entry.action.id, recovery, entry.offset))
             for entry in refused
-            for recovery in carriers.taints(entry.action, ledger.round)
+            for recovery in refused_links.taints(entry.action, recoveries.round)
         } - found
         if not fresh:
             break
-    for (shard, offset), _, _ in lineage.children({carrier.id for _, carrier in found}, horizon):
-        for entry in lineage.entries([(shard, offset)], cut) if offset >= ledger.horizon[shard] else ():
-            if entry.accepted and carriers.taints(entry.action, ledger.round).keys() - ledger.holders(entry.place):
+    for (shard, offset), _, _ in lineage.children({link.id for _, link in found}, horizon):
+        for entry in lineage.entries([(shard, offset)], positions) if offset >= recoveries.horizon[shard] else ():
+            if entry.accepted and refused_links.taints(entry.action, recoveries.round).keys() - recoveries.holders(
+                entry.ref
+            ):
                 return None
     ordered = sorted(found, key=lambda pair: (pair[1].offset, pair[1].recovery))
     return [[one for home, one in ordered if home == shard and one.offset < end] for shard, end in enumerate(horizon)]

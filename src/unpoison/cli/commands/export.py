@@ -12,8 +12,8 @@ from unpoison.cli.render.progress import showing
 from unpoison.core.errors import Refused
 
 if TYPE_CHECKING:
-    from unpoison.core.layout import Cut
-    from unpoison.core.recovery_index import Ledger
+    from unpoison.core.layout import Positions
+    from unpoison.core.recovery_index import RecoveryIndex
     from unpoison.history.store import Store
 
 
@@ -38,11 +38,11 @@ def export(
     draft, count = file.with_name(f".{file.name}.part"), 0
     try:
         with connected() as store, showing("exporting") as progress, draft.open("wb") as lines:
-            ledger, cut = _judged(store)
-            for action in Export(store, ledger, cut).actions(progress):
+            recoveries, positions = _recoveries_now(store)
+            for action in Export(store, recoveries, positions).actions(progress):
                 lines.write(msgspec.json.format(msgspec.json.encode(action), indent=-1) + b"\n")
                 count += 1
-            _warn_of_compensations(store, ledger)
+            _warn_of_compensations(store, recoveries)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
@@ -51,11 +51,11 @@ def export(
     output.say(f"Wrote {output.count(count, 'action')} to {file}.")
 
 
-def _warn_of_compensations(store: "Store", ledger: "Ledger") -> None:
+def _warn_of_compensations(store: "Store", recoveries: "RecoveryIndex") -> None:
     from unpoison.core.own_partitions import in_ledger
     from unpoison.records import effects
 
-    members = {member for recovery in ledger.standing() for member in recovery.members()}
+    members = {member for recovery in recoveries.standing() for member in recovery.members()}
     runs = (effects.run_of(store, one.keys[0], one.id) for one in members if one.keys and in_ledger(one.partition))
     records = (effects.record_of(store, run) for run in runs if run)
     if waiting := sum(record.compensation in ("due", "held", "attention") for record in records):
@@ -65,17 +65,17 @@ def _warn_of_compensations(store: "Store", ledger: "Ledger") -> None:
         )
 
 
-def _judged(store: "Store") -> tuple["Ledger", "Cut"]:
+def _recoveries_now(store: "Store") -> tuple["RecoveryIndex", "Positions"]:
     """All that has a verdict. This is the way out for a swarm whose topic has grown, where no journal runs any more."""
-    from unpoison.history.round_store import Rounds
-    from unpoison.recovery.draft import current_cut
+    from unpoison.history.round_store import RoundStore
+    from unpoison.recovery.draft import current_positions
 
     recorded = store.recorded_layout()
     if recorded is None or recorded.shards == store.layout.shards:
-        rounds = Rounds(store)
-        return rounds.ledger, current_cut(store, rounds)
-    cut = tuple(head.position if head else 0 for head in store.view.heads()[: recorded.shards])
-    if unjudged := sum(store.log.ends("actions")) - sum(cut):
+        rounds = RoundStore(store)
+        return rounds.recoveries, current_positions(store, rounds)
+    positions = tuple(head.position if head else 0 for head in store.view.heads()[: recorded.shards])
+    if unjudged := sum(store.log.ends("actions")) - sum(positions):
         output.warn(f"{output.count(unjudged, 'record')} came after the services stopped, and must be published again.")
     store.log.layout = recorded
-    return Rounds(store).refresh(), cut
+    return RoundStore(store).refresh(), positions

@@ -80,7 +80,7 @@ def _lines(past: "PastRecovery") -> Iterator[Line]:
         f"    named {some(past.named)} at reach {past.reach}; removed {count(past.removed, 'action')}{later}{changed}"
     ]
     if past.ignore:
-        yield ["    with ", " ".join(ignore_flag(*slot) for slot in past.ignore)]
+        yield ["    with ", " ".join(ignore_flag(*key_ref) for key_ref in past.ignore)]
     if past.undone:
         yield ["    ", ("undone", "yellow"), f" {_signed(past.undone.time, past.undone.by, past.undone.why)}"]
     if past.failed:

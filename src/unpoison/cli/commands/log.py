@@ -58,11 +58,13 @@ def _entries(
 ) -> Iterator[dict[str, Any]]:
     from unpoison.core.own_partitions import is_own
     from unpoison.history.browse import browse
-    from unpoison.history.round_store import Rounds
+    from unpoison.history.round_store import RoundStore
 
-    cut = store.catch_up()
-    ledger = Rounds(store).refresh()
-    for written in browse(store, cut, partition, lambda done, total: progress("reading the history", done, total)):
+    positions = store.catch_up()
+    recoveries = RoundStore(store).refresh()
+    for written in browse(
+        store, positions, partition, lambda done, total: progress("reading the history", done, total)
+    ):
         verdict, home = written.verdict, written.fields.get("partition")
         if partition is None and not everything and isinstance(home, str) and is_own(home):
             continue
@@ -72,7 +74,7 @@ def _entries(
                 "verdict": verdict.status,
                 "reason": verdict.explain() if verdict.reason else None,
                 "misfits": verdict.misfits,
-                "held_by": ledger.holders((written.shard, written.offset)),
+                "held_by": recoveries.holders((written.shard, written.offset)),
                 "shard": written.shard,
                 "offset": written.offset,
             }
@@ -88,8 +90,8 @@ def _show(entry: dict[str, Any], grep: str | None) -> None:
         status = (f"held out by {', '.join(entry['held_by'])}", "yellow")
     about = [f"{word} {field(name)}" for word, name in (("in", "partition"), ("by", "agent")) if field(name)]
     about += [f"({what})"] if (what := f"{field('kind')} {field('name')}".strip()) else []
-    place = f"  shard {entry['shard']}, offset {entry['offset']}"
-    output.say((field("id") or "(no id)", "bold"), "".join(f" {part}" for part in about), ": ", status, (place, "dim"))
+    ref = f"  shard {entry['shard']}, offset {entry['offset']}"
+    output.say((field("id") or "(no id)", "bold"), "".join(f" {part}" for part in about), ": ", status, (ref, "dim"))
     for problem in filter(None, (entry["reason"], *entry["misfits"])):
         output.say("    ", (problem, "red"))
     details = [f"{name} {output.shown(entry[name])}" for name in ("record", "output") if entry.get(name) is not None]

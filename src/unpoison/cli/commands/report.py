@@ -18,15 +18,15 @@ def report(
     from unpoison.core.own_partitions import in_ledger
     from unpoison.core.redo_ids import redo_group
     from unpoison.history.lineage import ViewLineage
-    from unpoison.history.round_store import Rounds
+    from unpoison.history.round_store import RoundStore
     from unpoison.records import effects
     from unpoison.records.findings import read_findings
 
     with connected() as store:
         past, stored = recalled(store, recovery)
-        members = list(Rounds(store).refresh().recoveries[recovery].members())
-        places = {(member.shard, member.offset) for member in members}
-        findings = [finding for finding in read_findings(store) if (finding.shard, finding.offset) in places]
+        members = list(RoundStore(store).refresh().by_id[recovery].members())
+        refs = {(member.shard, member.offset) for member in members}
+        findings = [finding for finding in read_findings(store) if (finding.shard, finding.offset) in refs]
         runs = (effects.run_of(store, one.keys[0], one.id) for one in members if one.keys and in_ledger(one.partition))
         records = sorted((effects.record_of(store, run) for run in runs if run), key=lambda record: record.reversible)
         children = ViewLineage(store).children([redo_group(recovery)], store.catch_up())

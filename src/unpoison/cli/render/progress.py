@@ -9,7 +9,7 @@ from unpoison.core.progress import Progress, quiet
 
 
 @contextmanager
-def showing(first_stage: str) -> Iterator[Progress]:
+def showing(first_activity: str) -> Iterator[Progress]:
     if not sys.stderr.isatty():
         yield quiet
         return
@@ -26,13 +26,13 @@ def showing(first_stage: str) -> Iterator[Progress]:
         redirect_stdout=False,
         redirect_stderr=False,
     ) as bar:
-        current, task = first_stage, bar.add_task(first_stage, total=None)
+        current, task = first_activity, bar.add_task(first_activity, total=None)
 
-        def progress(stage: str, done: int, total: int) -> None:
+        def progress(activity: str, done: int, total: int) -> None:
             nonlocal current, task
-            if stage != current:
+            if activity != current:
                 bar.remove_task(task)
-                current, task = stage, bar.add_task(output.safe(str(stage)), total=None)
+                current, task = activity, bar.add_task(output.safe(str(activity)), total=None)
             bar.update(task, completed=done, total=total or None)
 
         yield progress

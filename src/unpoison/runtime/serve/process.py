@@ -15,7 +15,7 @@ from unpoison.ops.readings import ServiceName
 from unpoison.runtime.serve.health import Health
 from unpoison.runtime.serve.logs import start_logging
 from unpoison.runtime.serve.signals import stop_on_signals
-from unpoison.runtime.services import make_service, outlasting, run
+from unpoison.runtime.services import make_service, retry_outages, run
 from unpoison.runtime.settings import Settings
 from unpoison.runtime.stores import needing, open_store
 
@@ -80,10 +80,10 @@ def _serve(name: ServiceName, settings: Settings) -> None:
                 from unpoison.runtime.serve.endpoints import listening
 
             registry = running.enter_context(listening(settings.http, name, health))
-        if (store := outlasting(lambda: open_store(settings, service=True), stop, health.note_outage)) is None:
+        if (store := retry_outages(lambda: open_store(settings, service=True), stop, health.note_outage)) is None:
             return
         running.enter_context(closing(store))
-        if service := outlasting(lambda: make_service(name, store, settings), stop, health.note_outage):
+        if service := retry_outages(lambda: make_service(name, store, settings), stop, health.note_outage):
             health.service = running.enter_context(closing(service))
             if settings.kafka:
                 running.enter_context(_repeating(lambda: _beat(name, store, health), readings.BEAT_SECONDS))

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from unpoison.core.effects import Event, Run, event_action
+from unpoison.core.effects import EffectEvent, EffectRun, event_action
 from unpoison.core.errors import EffectUnknown, Refused
 from unpoison.core.values import Unstorable, from_plain, to_plain
 from unpoison.records import effects
@@ -23,7 +23,7 @@ _INJECTED = "idempotency_key"
 
 class _Call:
     def __init__(self, definition: Definition, key: str, input: Any) -> None:
-        self.run: Run | None = None
+        self.run: EffectRun | None = None
         """Set if this caller is the one to make the call."""
         self.recorded: Any = None
         self._definition, self._key, self._input = definition, key, input
@@ -39,7 +39,7 @@ class _Call:
         shown = {"key": self._key, "input": self._input, "reversible": definition.undo is not None}
         while self.run is None:
             run = next((run for run in effects.runs_of(store, self._key) if not run.is_over), None)
-            informed = run is not None and effects.noticed(store)
+            informed = run is not None and effects.compensations_posted(store)
             if run is None and unapproved:
                 yield from approval(step, unapproved, kind="effect", name=definition.name, **shown)
                 unapproved = 0
@@ -59,7 +59,7 @@ class _Call:
                 # A result that is about to be undone is of no use to anyone.
                 yield _POLL_SECONDS
             elif record.recovery is None and not informed and store.clock.ticks() < patience:
-                # It may be removed, with its notice still to come. Leaning on it would then taint this step.
+                # It may be removed, with its compensation still to come. Leaning on it would then taint this step.
                 yield _POLL_SECONDS
             else:
                 if record.recovery is None:
@@ -70,7 +70,7 @@ class _Call:
     def _intend(self) -> None:
         store, definition, step = self.store, self._definition, self._step
         identity, now, agent = store.clock.secret()[:20], store.clock.now(), step._action.agent
-        intent = Event(
+        intent = EffectEvent(
             v=1,
             event="intended",
             id=identity,
@@ -91,7 +91,7 @@ class _Call:
             self.run = run
             step._parents[identity] = None
 
-    def succeed(self, run: Run, output: Any) -> Any:
+    def succeed(self, run: EffectRun, output: Any) -> Any:
         try:
             plain = to_plain(output, "the effect's result")
             output = from_plain(plain)  # The first caller gets what every later one will.
@@ -104,7 +104,7 @@ class _Call:
         self._step._parents[outcome] = None
         return output
 
-    def fail(self, run: Run, error: BaseException) -> None:
+    def fail(self, run: EffectRun, error: BaseException) -> None:
         effects.append(
             self.store,
             run,
@@ -138,11 +138,11 @@ def as_effect(function: Callable[..., Any], definition: Definition, key: Callabl
     whole = inspect.signature(function)
     signature = whole.replace(parameters=[found for found in whole.parameters.values() if found.name != _INJECTED])
 
-    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, Callable[[Run], Any]]:
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, Callable[[EffectRun], Any]]:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
 
-        def make(run: Run) -> Any:
+        def make(run: EffectRun) -> Any:
             if _INJECTED not in whole.parameters:
                 return function(*args, **kwargs)
             full = whole.bind_partial()

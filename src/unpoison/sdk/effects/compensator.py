@@ -5,7 +5,7 @@ import threading
 
 from msgspec import structs
 
-from unpoison.core.effects import Notice, Run
+from unpoison.core.effects import Compensation, EffectRun
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.history.store import Store
 from unpoison.records import effects
@@ -46,20 +46,24 @@ class Compensator:
                     logger.warning("compensation must wait: %s", error)
                 complaint = str(error)
 
-    def work(self) -> dict[str, Run]:
+    def work(self) -> dict[str, EffectRun]:
         """Do all that can be done here now. Returns, for each recovery that is not through, the run whose turn it is."""
-        turns: dict[str, Run] = {}
+        turns: dict[str, EffectRun] = {}
         with self._working:
-            for notice in effects.queue(self._store):
-                if notice.recovery not in turns and not self._stop.is_set() and (run := self._serve(notice)):
-                    turns[notice.recovery] = run
+            for compensation in effects.queue(self._store):
+                if (
+                    compensation.recovery not in turns
+                    and not self._stop.is_set()
+                    and (run := self._serve(compensation))
+                ):
+                    turns[compensation.recovery] = run
         return turns
 
     def finish(self, recovery: str) -> None:
         """Wait for a recovery's compensations, unless it is the turn of one that only another process can do."""
         clock, turn = self._store.clock, None
         deadline = clock.ticks() + self._store.timeout_seconds
-        while self._definitions and not effects.noticed(self._store):
+        while self._definitions and not effects.compensations_posted(self._store):
             if clock.ticks() > deadline:
                 raise Unavailable(
                     f"the recovery {recovery!r} stands, but the view does not say yet which effects it removed. "
@@ -73,18 +77,18 @@ class Compensator:
                 return
             clock.sleep(_POLL_SECONDS / 4)
 
-    def _due(self, notice: Notice) -> Run | None:
+    def _due(self, compensation: Compensation) -> EffectRun | None:
         # Read again at each turn: an operator may have held it, or undone the recovery, since the queue was read.
         current, run = (
-            effects.notice_of(self._store, notice.intent),
-            effects.run_of(self._store, notice.key, notice.intent),
+            effects.compensation_of(self._store, compensation.intent),
+            effects.run_of(self._store, compensation.key, compensation.intent),
         )
         return run if current and run and run.compensation(current.mode, self._store.clock.now()) == "due" else None
 
-    def _serve(self, notice: Notice) -> Run | None:
+    def _serve(self, compensation: Compensation) -> EffectRun | None:
         """Returns the run if those after it in the queue must wait."""
         store = self._store
-        while run := self._due(notice):
+        while run := self._due(compensation):
             definition, now = self._definitions.get(run.intent.name), store.clock.now()
             if definition is None or definition.undo is None or run.status(now) == "running" or not run.may_undo(now):
                 return run
@@ -94,7 +98,7 @@ class Compensator:
                 continue
             # The lease only spares double work. A crash after the call leaves it to lapse, and the undo is called again.
             lease = effects.append(store, run, "undoing", seconds=definition.timeout_seconds)
-            if (run := self._due(notice)) is None or run.lease is None or run.lease.id != lease:
+            if (run := self._due(compensation)) is None or run.lease is None or run.lease.id != lease:
                 return run
             record = effects.record_of(store, run)
             try:

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
-from unpoison.core.effects import EffectRecord, Run
+from unpoison.core.effects import EffectRecord, EffectRun
 from unpoison.core.values import from_plain, to_plain
 from unpoison.history.store import Store
 from unpoison.records import effects
@@ -61,7 +61,7 @@ class Definition:
         with ThreadPoolExecutor(1) as pool:
             return pool.submit(asyncio.run, awaited()).result()
 
-    def settle(self, store: Store, run: Run) -> str | None:
+    def settle(self, store: Store, run: EffectRun) -> str | None:
         """Ask the user's check what became of an unknown run, and record it. Returns why that could not be done."""
         if self.check is None:
             return "it has no check"

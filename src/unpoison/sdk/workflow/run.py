@@ -20,7 +20,7 @@ from unpoison.sdk.workflow.attempts import Choice, Tried, choose
 from unpoison.sdk.workflow.changes import applied
 from unpoison.sdk.workflow.checkpoints import Checkpoints, Earlier, checkpoint_id, decoded
 from unpoison.sdk.workflow.driver import Misuse, Work
-from unpoison.sdk.workflow.stages import Attempt, Failure, Invalid, Outcome, Stage
+from unpoison.sdk.workflow.stages import Attempt, Failure, Invalid, Stage, WorkflowOutcome
 
 Stages = Iterable[Stage | Callable[[Attempt], Any]]
 
@@ -53,7 +53,7 @@ class Workflow:
         self._goal, self._max_attempts, self._keep, self._lease = goal, max_attempts, keep, lease
         self._store = self._thread()._store
 
-    def run(self) -> Work[Outcome]:
+    def run(self) -> Work[WorkflowOutcome]:
         chain = yield from self._load()
         while chain.done < len(self._stages):
             stage = self._stages[chain.done]
@@ -72,11 +72,11 @@ class Workflow:
             chain = yield from self._load()
         return self._outcome(chain, [])
 
-    def _outcome(self, chain: Checkpoints, failures: list[Failure]) -> Outcome:
+    def _outcome(self, chain: Checkpoints, failures: list[Failure]) -> WorkflowOutcome:
         if chain.saga and (caller := find_step()) and caller._store is self._store:
             caller.uses(checkpoint_id(chain.saga))
         completed = [stage._title for stage in self._stages[: chain.done]]
-        return Outcome(from_plain(chain.state), completed, chain.degraded, failures)
+        return WorkflowOutcome(from_plain(chain.state), completed, chain.degraded, failures)
 
     def _load(self) -> Work[Checkpoints]:
         self._store.catch_up()

@@ -44,7 +44,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WorkflowOutcome:
     state: dict[str, Any]
     """The last checkpoint's."""
     completed: list[str]
@@ -96,11 +96,13 @@ class Stage:
             except ValidationError as error:
                 raise Invalid(f"it does not fit the schema: {explain(error)}") from None
         if self.check and not degraded:
-            _heed("the check", (yield partial(self.check, from_plain(state))))
+            _raise_if_rejected("the check", (yield partial(self.check, from_plain(state))))
         if self.consistent:
-            _heed("the consistency check", (yield partial(self.consistent, from_plain(state), goal, earlier)))
+            _raise_if_rejected(
+                "the consistency check", (yield partial(self.consistent, from_plain(state), goal, earlier))
+            )
 
 
-def _heed(validator: str, answer: Any) -> None:
+def _raise_if_rejected(validator: str, answer: Any) -> None:
     if isinstance(answer, str) or not answer:
         raise Invalid(f"{validator} said: {answer}" if answer else f"{validator} returned {answer!r}")

@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from unpoison.core.layout import Cut, Layout
+from unpoison.core.layout import Layout, Positions
 
 Topic = Literal["actions", "admin", "events", "findings"]
 TOPICS: tuple[Topic, ...] = ("actions", "admin", "events", "findings")
@@ -57,15 +57,15 @@ class Log(Protocol):
     def append(self, topic: Topic, records: Sequence[Outgoing]) -> list[int]:
         """Return the offsets once every record is durable."""
 
-    def starts(self, topic: Topic) -> Cut: ...
+    def starts(self, topic: Topic) -> Positions: ...
 
-    def ends(self, topic: Topic) -> Cut: ...
+    def ends(self, topic: Topic) -> Positions: ...
 
-    def expiring(self) -> Cut:
-        """The actions below this cut have used up half the time for which the log keeps them."""
+    def expiring(self) -> Positions:
+        """The actions below these positions have used up half the time for which the log keeps them."""
 
-    def trim(self, cut: Cut) -> None:
-        """The actions below `cut` are needed no more."""
+    def trim(self, positions: Positions) -> None:
+        """The actions below `positions` are needed no more."""
 
     def reader(self, topic: Topic) -> Reader: ...
 

@@ -10,7 +10,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
-from unpoison.core.layout import Cut, Layout
+from unpoison.core.layout import Layout, Positions
 from unpoison.storage.log import Outgoing, Topic
 from unpoison.storage.log.kafka_consumers import KafkaGroup, KafkaReader
 from unpoison.storage.log.kafka_topics import REQUEST_SECONDS, Topics, reaching
@@ -118,13 +118,13 @@ class KafkaLog:
             "It may still have arrived; sending the same id again is safe."
         )
 
-    def starts(self, topic: Topic) -> Cut:
+    def starts(self, topic: Topic) -> Positions:
         return self._topics.offsets(topic, self.layout.shards if topic == "actions" else 1, latest=False)
 
-    def ends(self, topic: Topic) -> Cut:
+    def ends(self, topic: Topic) -> Positions:
         return self._topics.offsets(topic, self.layout.shards if topic == "actions" else 1, latest=True)
 
-    def expiring(self) -> Cut:
+    def expiring(self) -> Positions:
         retention_ms = int(self._topics.setting("retention.ms"))
         if retention_ms < 0:
             return (0,) * self.layout.shards
@@ -133,7 +133,7 @@ class KafkaLog:
         newer = self._topics.offsets("actions", self.layout.shards, latest=False, since_ms=since_ms)
         return tuple(end if first < 0 else first for first, end in zip(newer, ends, strict=True))
 
-    def trim(self, cut: Cut) -> None:
+    def trim(self, positions: Positions) -> None:
         """The topic's own retention does this."""
 
     def reader(self, topic: Topic) -> KafkaReader:

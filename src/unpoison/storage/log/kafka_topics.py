@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient, ConfigResource, OffsetSpec, Resou
 from confluent_kafka.cimpl import NewTopic
 
 from unpoison.core.errors import Unavailable, UnpoisonError
-from unpoison.core.layout import Cut
+from unpoison.core.layout import Positions
 from unpoison.storage.credentials import Denied
 from unpoison.storage.log import TOPICS, Topic
 
@@ -106,14 +106,14 @@ class Topics:
                 "action and lose the history. Set its cleanup.policy to delete."
             )
 
-    def offsets(self, topic: Topic, shards: int, *, latest: bool, since_ms: int | None = None) -> Cut:
+    def offsets(self, topic: Topic, shards: int, *, latest: bool, since_ms: int | None = None) -> Positions:
         """With `since_ms`, the first offset that is as new as that, or -1."""
         spec = OffsetSpec.latest() if latest else OffsetSpec.earliest()  # type: ignore[no-untyped-call]
         if since_ms is not None:
             spec = OffsetSpec.for_timestamp(since_ms)
         wanted = [TopicPartition(self.name(topic), shard) for shard in range(shards)]
 
-        def ask() -> Cut:
+        def ask() -> Positions:
             found = self._admin.list_offsets(
                 dict.fromkeys(wanted, spec),
                 isolation_level=IsolationLevel.READ_COMMITTED,

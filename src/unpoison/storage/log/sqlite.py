@@ -8,7 +8,7 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock, Timeout
 
 from unpoison.core.errors import UnpoisonError
-from unpoison.core.layout import Cut, Layout
+from unpoison.core.layout import Layout, Positions
 from unpoison.storage.log import Fetched, Outgoing, Topic
 from unpoison.storage.sqlite import Database
 
@@ -58,23 +58,25 @@ class SqliteLog:
             db.executemany("REPLACE INTO ends VALUES (?, ?, ?)", [(topic, *end) for end in moved.items()])
         return [row[2] for row in rows]
 
-    def starts(self, topic: Topic) -> Cut:
+    def starts(self, topic: Topic) -> Positions:
         ends = self.ends(topic)
         query = "SELECT coalesce(min(offset), ?) FROM records WHERE topic = ? AND shard = ?"
         with self._db.transaction() as db:
             return tuple(db.execute(query, (end, topic, shard)).fetchone()[0] for shard, end in enumerate(ends))
 
-    def ends(self, topic: Topic) -> Cut:
+    def ends(self, topic: Topic) -> Positions:
         with self._db.transaction() as db:
             ends = dict(db.execute(_ENDS, (topic,)))
         return tuple(ends.get(shard, 0) for shard in self._shards(topic))
 
-    def expiring(self) -> Cut:
+    def expiring(self) -> Positions:
         return (0,) * self.layout.shards
 
-    def trim(self, cut: Cut) -> None:
+    def trim(self, positions: Positions) -> None:
         with self._db.transaction(write=True) as db:
-            db.executemany("DELETE FROM records WHERE topic = 'actions' AND shard = ? AND offset < ?", enumerate(cut))
+            db.executemany(
+                "DELETE FROM records WHERE topic = 'actions' AND shard = ? AND offset < ?", enumerate(positions)
+            )
 
     def reader(self, topic: Topic) -> "_Reader":
         return _Reader(self._db, topic)

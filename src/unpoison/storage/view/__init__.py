@@ -8,14 +8,14 @@ from msgspec import Struct
 
 from unpoison.core.errors import Unavailable
 from unpoison.core.fold import Writes
-from unpoison.core.layout import Cut, Slot
+from unpoison.core.layout import KeyRef, Positions
 
 VERSION = 1
 """Part of every view's name. A release with another layout starts an empty view, which the journals fill."""
 
 Range = tuple[str, str, int]
 """Index lines from the first string up to, but without, the second; and how many. A negative count reads from the end."""
-Values = Mapping[Slot, bytes | None]
+Values = Mapping[KeyRef, bytes | None]
 Committed = Literal["done", "moved", "unstaged"]
 
 
@@ -49,19 +49,19 @@ class View(Protocol):
         """Every shard's head, at one moment."""
 
     def values(
-        self, shard: int, slots: Sequence[Slot], *, shallow: bool = False
+        self, shard: int, key_refs: Sequence[KeyRef], *, shallow: bool = False
     ) -> tuple[Head | None, list[bytes | None]]:
         """JSON values at one moment. With `shallow`, a list may come as `[]`."""
 
     def scan(
-        self, shard: int, within: Slot | None, after: Slot | None = None, limit: int | None = None
+        self, shard: int, within: KeyRef | None, after: KeyRef | None = None, limit: int | None = None
     ) -> tuple[Head | None, Values]:
         """The keys under a partition and prefix, or all, at one moment. Keys that map to None are absent."""
 
-    def fields(self, names: Mapping[int, Sequence[str]], cut: Cut) -> dict[int, list[bytes | None]]:
-        """Raises `Unavailable` if a shard is not yet, or no longer, at `cut`. So does `ranges`."""
+    def fields(self, names: Mapping[int, Sequence[str]], positions: Positions) -> dict[int, list[bytes | None]]:
+        """Raises `Unavailable` if a shard is not yet, or no longer, at `positions`. So does `ranges`."""
 
-    def ranges(self, ranges: Mapping[int, Sequence[Range]], cut: Cut) -> dict[int, list[list[str]]]: ...
+    def ranges(self, ranges: Mapping[int, Sequence[Range]], positions: Positions) -> dict[int, list[list[str]]]: ...
 
     def commit(self, shard: int, batch: Batch) -> Committed:
         """Write all of the batch, or nothing: `moved` if the position differs, `unstaged` if the stage does."""
@@ -72,7 +72,7 @@ class View(Protocol):
     def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
         """Add to a stage that has had `writes` writes. A stage that missed one is never taken over."""
 
-    def settle(self, shard: int) -> None:
+    def tidy(self, shard: int) -> None:
         """Finish, without holding anyone up, the housekeeping that taking over a stage left."""
 
     def clear(self, shard: int) -> None:
@@ -89,15 +89,15 @@ class View(Protocol):
     def close(self) -> None: ...
 
 
-def slot_name(slot: Slot) -> str:
-    return f"{len(slot[0])}:{slot[0]}:{slot[1]}"
+def stored_key(key_ref: KeyRef) -> str:
+    return f"{len(key_ref[0])}:{key_ref[0]}:{key_ref[1]}"
 
 
-def named_slot(name: bytes) -> Slot:
+def parse_stored_key(name: bytes) -> KeyRef:
     length, _, rest = name.decode().partition(":")
     return rest[: int(length)], rest[int(length) + 1 :]
 
 
-def require(shard: int, position: int | None, cut: Cut) -> None:
-    if (position or 0) < cut[shard]:
+def require(shard: int, position: int | None, positions: Positions) -> None:
+    if (position or 0) < positions[shard]:
         raise Unavailable(f"the view of shard {shard} has fallen back and is being rebuilt. Try again shortly.")

@@ -13,7 +13,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from unpoison.core.errors import Unavailable, UnpoisonError
-from unpoison.core.layout import Cut, Layout, Slot
+from unpoison.core.layout import KeyRef, Layout, Positions
 from unpoison.storage.credentials import Denied
 from unpoison.storage.view import (
     VERSION,
@@ -22,10 +22,10 @@ from unpoison.storage.view import (
     Head,
     Range,
     Values,
-    named_slot,
+    parse_stored_key,
     redis_reader,
     require,
-    slot_name,
+    stored_key,
 )
 from unpoison.storage.view import redis_scripts as scripts
 
@@ -61,13 +61,13 @@ def _commit_arguments(batch: Batch) -> list[bytes | str]:
     deletes: list[str] = []
     tails: list[str] = []
     if batch.writes:
-        for slot, data in batch.writes.values.items():
+        for key_ref, data in batch.writes.values.items():
             if data is None:
-                deletes.append(slot_name(slot))
+                deletes.append(stored_key(key_ref))
             else:
-                sets += slot_name(slot), data.decode()
-        for slot, array in batch.writes.tails.items():
-            tails += slot_name(slot), array[1:-1].decode()
+                sets += stored_key(key_ref), data.decode()
+        for key_ref, array in batch.writes.tails.items():
+            tails += stored_key(key_ref), array[1:-1].decode()
     head, (stage, stage_writes) = batch.head, batch.stage or ("", 0)
     start = "" if batch.start is None else batch.start
     scalars = map(str, (start, head.position, head.round, head.ready_at, head.kept, stage, stage_writes))
@@ -118,13 +118,13 @@ class RedisView:
                 return self._redis.eval(script, len(stems), *stems, *arguments)
 
     def _gather(
-        self, script: str, asked: Mapping[int, Sequence[object]], cut: Cut, decode: Callable[[Any], list[T]]
+        self, script: str, asked: Mapping[int, Sequence[object]], positions: Positions, decode: Callable[[Any], list[T]]
     ) -> dict[int, list[T]]:
         found: dict[int, list[T]] = {shard: [] for shard in asked}
         for call in _calls(asked):
             replies = self._run_on(script, [self._stems[shard] for shard in call], _pack(list(call.values())))
             for shard, (position, items) in zip(call, replies, strict=True):
-                require(shard, position and int(position), cut)
+                require(shard, position and int(position), positions)
                 found[shard] += decode(items)
         return found
 
@@ -136,24 +136,24 @@ class RedisView:
             return [_head(fields) for fields in pipeline.execute()]
 
     def values(
-        self, shard: int, slots: Sequence[Slot], *, shallow: bool = False
+        self, shard: int, key_refs: Sequence[KeyRef], *, shallow: bool = False
     ) -> tuple[Head | None, list[bytes | None]]:
-        head, values = self._run(scripts.VALUES, shard, int(shallow), *map(slot_name, slots))
+        head, values = self._run(scripts.VALUES, shard, int(shallow), *map(stored_key, key_refs))
         return _head(head), values
 
     def scan(
-        self, shard: int, within: Slot | None, after: Slot | None = None, limit: int | None = None
+        self, shard: int, within: KeyRef | None, after: KeyRef | None = None, limit: int | None = None
     ) -> tuple[Head | None, Values]:
-        prefix = slot_name(within).encode() if within else b""
-        first = b"(" + slot_name(after).encode() if after else b"[" + prefix
+        prefix = stored_key(within).encode() if within else b""
+        first = b"(" + stored_key(after).encode() if after else b"[" + prefix
         head, names, values = self._run(scripts.SCAN, shard, first, b"(" + prefix + b"\xff", limit or -1)
-        return _head(head), dict(zip(map(named_slot, names), values, strict=True))
+        return _head(head), dict(zip(map(parse_stored_key, names), values, strict=True))
 
-    def fields(self, names: Mapping[int, Sequence[str]], cut: Cut) -> dict[int, list[bytes | None]]:
-        return self._gather(scripts.FIELDS, names, cut, list)
+    def fields(self, names: Mapping[int, Sequence[str]], positions: Positions) -> dict[int, list[bytes | None]]:
+        return self._gather(scripts.FIELDS, names, positions, list)
 
-    def ranges(self, ranges: Mapping[int, Sequence[Range]], cut: Cut) -> dict[int, list[list[str]]]:
-        return self._gather(scripts.RANGES, ranges, cut, _unpack_lines)
+    def ranges(self, ranges: Mapping[int, Sequence[Range]], positions: Positions) -> dict[int, list[list[str]]]:
+        return self._gather(scripts.RANGES, ranges, positions, _unpack_lines)
 
     def commit(self, shard: int, batch: Batch) -> Committed:
         with self.committing(shard, batch) as result:
@@ -189,11 +189,11 @@ class RedisView:
 
     def stage(self, shard: int, name: str, writes: int, values: Values) -> None:
         if writes == 0:
-            self.settle(shard)  # Settling later could drop a name from `keys` that this stage brings back.
-        packed = [part for slot, data in values.items() for part in (slot_name(slot), (data or b"").decode())]
+            self.tidy(shard)  # Settling later could drop a name from `keys` that this stage brings back.
+        packed = [part for key_ref, data in values.items() for part in (stored_key(key_ref), (data or b"").decode())]
         self._run(scripts.STAGE, shard, name, writes, writes + 1, _pack(packed))
 
-    def settle(self, shard: int) -> None:
+    def tidy(self, shard: int) -> None:
         while self._run(scripts.SETTLE, shard):
             pass
 

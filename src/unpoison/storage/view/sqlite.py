@@ -9,9 +9,9 @@ from pathlib import Path
 from msgspec.structs import astuple
 
 from unpoison.core.fold import join_lists
-from unpoison.core.layout import Cut, Slot
+from unpoison.core.layout import KeyRef, Positions
 from unpoison.storage.sqlite import Database
-from unpoison.storage.view import Batch, Committed, Head, Range, Values, named_slot, require, slot_name
+from unpoison.storage.view import Batch, Committed, Head, Range, Values, parse_stored_key, require, stored_key
 
 # Names are blobs, because SQLite's text may not hold U+0000.
 _SCHEMA = """
@@ -66,31 +66,31 @@ class SqliteView:
         return [heads.get(shard) for shard in range(self._shards)]
 
     def values(
-        self, shard: int, slots: Sequence[Slot], *, shallow: bool = False
+        self, shard: int, key_refs: Sequence[KeyRef], *, shallow: bool = False
     ) -> tuple[Head | None, list[bytes | None]]:
         values: list[bytes | None] = []
         with self._db.transaction() as db:
-            for slot in slots:
-                name = slot_name(slot).encode()
+            for key_ref in key_refs:
+                name = stored_key(key_ref).encode()
                 row = db.execute("SELECT data FROM state WHERE shard = ? AND name = ?", (shard, name)).fetchone()
                 values.append(row and (row[0] if shallow else _whole(db, shard, name, row[0])))
             return _head(db, shard), values
 
     def scan(
-        self, shard: int, within: Slot | None, after: Slot | None = None, limit: int | None = None
+        self, shard: int, within: KeyRef | None, after: KeyRef | None = None, limit: int | None = None
     ) -> tuple[Head | None, Values]:
-        prefix = slot_name(within).encode() if within else b""
-        first = slot_name(after).encode() + b"\0" if after else prefix
+        prefix = stored_key(within).encode() if within else b""
+        first = stored_key(after).encode() + b"\0" if after else prefix
         query = "SELECT name, data FROM state WHERE shard = ? AND name >= ? AND name < ? ORDER BY name LIMIT ?"
         with self._db.transaction() as db:
             rows = db.execute(query, (shard, first, prefix + b"\xff", limit or -1)).fetchall()
-            return _head(db, shard), {named_slot(name): _whole(db, shard, name, data) for name, data in rows}
+            return _head(db, shard), {parse_stored_key(name): _whole(db, shard, name, data) for name, data in rows}
 
-    def fields(self, names: Mapping[int, Sequence[str]], cut: Cut) -> dict[int, list[bytes | None]]:
+    def fields(self, names: Mapping[int, Sequence[str]], positions: Positions) -> dict[int, list[bytes | None]]:
         query = """SELECT data, 0 FROM fields WHERE shard = ?1 AND name = ?2
             UNION ALL SELECT data, position FROM pages WHERE shard = ?1 AND name = ?2 ORDER BY 2"""
         with self._db.transaction() as db:
-            self._require(db, names, cut)
+            self._require(db, names, positions)
             return {
                 shard: [
                     b"".join([row[0] for row in db.execute(query, (shard, name.encode()))]) or None for name in wanted
@@ -98,11 +98,11 @@ class SqliteView:
                 for shard, wanted in names.items()
             }
 
-    def ranges(self, ranges: Mapping[int, Sequence[Range]], cut: Cut) -> dict[int, list[list[str]]]:
+    def ranges(self, ranges: Mapping[int, Sequence[Range]], positions: Positions) -> dict[int, list[list[str]]]:
         query = "SELECT line FROM lines WHERE shard = ? AND line >= ? AND line < ? ORDER BY line {} LIMIT ?"
         up, down = query.format("ASC"), query.format("DESC")
         with self._db.transaction() as db:
-            self._require(db, ranges, cut)
+            self._require(db, ranges, positions)
             return {
                 shard: [
                     [
@@ -117,10 +117,10 @@ class SqliteView:
             }
 
     @staticmethod
-    def _require(db: sqlite3.Connection, shards: Mapping[int, object], cut: Cut) -> None:
-        positions = dict(db.execute("SELECT shard, position FROM heads"))
+    def _require(db: sqlite3.Connection, shards: Mapping[int, object], positions: Positions) -> None:
+        reached = dict(db.execute("SELECT shard, position FROM heads"))
         for shard in shards:
-            require(shard, positions.get(shard), cut)
+            require(shard, reached.get(shard), positions)
 
     def commit(self, shard: int, batch: Batch) -> Committed:
         with self._db.transaction(write=True) as db:
@@ -133,8 +133,10 @@ class SqliteView:
                 _replace(db, shard, db.execute("SELECT name, data FROM staged WHERE shard = ?", (shard,)).fetchall())
                 db.execute("DELETE FROM stages WHERE shard = ?", (shard,))
             if writes := batch.writes:
-                _replace(db, shard, [(slot_name(slot).encode(), data) for slot, data in writes.values.items()])
-                tails = [(shard, slot_name(slot).encode(), head.position, data) for slot, data in writes.tails.items()]
+                _replace(db, shard, [(stored_key(key_ref).encode(), data) for key_ref, data in writes.values.items()])
+                tails = [
+                    (shard, stored_key(key_ref).encode(), head.position, data) for key_ref, data in writes.tails.items()
+                ]
                 _each(db, "INSERT INTO tails VALUES (?, ?, ?, ?)", tails)
             fields = [(shard, name.encode(), text.encode()) for name, text in batch.fields.items()]
             _each(db, "REPLACE INTO fields VALUES (?, ?, ?)", fields)
@@ -160,11 +162,11 @@ class SqliteView:
                 db.execute("DELETE FROM staged WHERE shard = ?", (shard,))
             elif db.execute("SELECT stage, writes FROM stages WHERE shard = ?", (shard,)).fetchone() != (name, writes):
                 return
-            rows = [(shard, slot_name(slot).encode(), data) for slot, data in values.items()]
+            rows = [(shard, stored_key(key_ref).encode(), data) for key_ref, data in values.items()]
             _each(db, "REPLACE INTO staged VALUES (?, ?, ?)", rows)
             db.execute("REPLACE INTO stages VALUES (?, ?, ?)", (shard, name, writes + 1))
 
-    def settle(self, shard: int) -> None:
+    def tidy(self, shard: int) -> None:
         with self._db.transaction(write=True) as db:
             db.execute("DELETE FROM staged WHERE shard = ? AND shard NOT IN (SELECT shard FROM stages)", (shard,))
 

@@ -14,7 +14,7 @@ from unpoison.core.findings import Finding
 from unpoison.core.fold import ABSENT, same
 from unpoison.core.plans import Report
 from unpoison.history.browse import browse
-from unpoison.history.round_store import Rounds
+from unpoison.history.round_store import RoundStore
 from unpoison.records.findings import read_findings
 from unpoison.recovery import operator
 from unpoison.sdk.swarm import Swarm
@@ -121,11 +121,11 @@ class Story:
     def _list_kept(self) -> None:
         self._act("What was removed, and what was kept")
         report: Report = self._result["report"]
-        cut, ledger = self._store.catch_up(), Rounds(self._store).refresh()
+        positions, recoveries = self._store.catch_up(), RoundStore(self._store).refresh()
         kept: dict[str, int] = {}
         for partition in sorted({partition for partition, _ in self._shop.state()}):
-            for written in browse(self._store, cut, self._shop.prefix + partition):
-                if written.verdict.status == "applied" and not ledger.holders((written.shard, written.offset)):
+            for written in browse(self._store, positions, self._shop.prefix + partition):
+                if written.verdict.status == "applied" and not recoveries.holders((written.shard, written.offset)):
                     kept[written.fields["agent"]] = kept.get(written.fields["agent"], 0) + 1
         self._line((f"removed {len(report.removed):>4}", "red"), "  ", ", ".join(report.removed))
         by_agent = ", ".join(f"{agent} {steps}" for agent, steps in sorted(kept.items()))
@@ -137,13 +137,15 @@ class Story:
         control = Shop(self._swarm, f"{self._name}-control/")
         run_without_poison(control, self._shop.chores_done)
         expected, found = control.state(), self._shop.state()
-        sides = {slot: (expected.get(slot, ABSENT), found.get(slot, ABSENT)) for slot in sorted(expected | found)}
-        differing = [slot for slot, (wanted, got) in sides.items() if not same(wanted, got)]
+        sides = {
+            key_ref: (expected.get(key_ref, ABSENT), found.get(key_ref, ABSENT)) for key_ref in sorted(expected | found)
+        }
+        differing = [key_ref for key_ref, (wanted, got) in sides.items() if not same(wanted, got)]
         self._result |= {"ok": not differing, "differences": differing}
         if differing:
             self._line(("FAILED", "bold red"), ": the clean shop (-) and the recovered one (+) differ.")
-            for slot in differing:
-                for line in diff.of_key(*slot, *sides[slot]):
+            for key_ref in differing:
+                for line in diff.of_key(*key_ref, *sides[key_ref]):
                     self._line(*line)
         else:
             self._line(
