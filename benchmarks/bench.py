@@ -83,7 +83,7 @@ class Deployment(ExitStack):
 
     def connect(self) -> None:
         self.swarm = self.enter_context(open_swarm(load_settings(name=self.name, s3=self.s3)))
-        self.store = self.swarm._store
+        self.store, self.operator = self.swarm._store, self.swarm._operator
 
 
 def _end(process: Popen[bytes]) -> None:

@@ -6,8 +6,9 @@ from benchmarks.workload import BUSY_PARTITION, COUNTER, Fields, Workload, fold
 from unpoison.core.commands import Target
 from unpoison.core.plans import Report, Strategy
 from unpoison.core.progress import quiet
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
-from unpoison.recovery.draft import Draft, current_positions
+from unpoison.recovery.draft import Draft
 from unpoison.recovery.selection import named_refs
 
 _DEPENDENTS = 99

@@ -12,8 +12,6 @@ from benchmarks.bench import Bench, Deployment, say
 from benchmarks.figures import REPEATS, Figure, check, interleave
 from benchmarks.peers import eventsourcing_rates, floor_rate
 from benchmarks.workload import ACTION_BYTES, Workload
-from unpoison.core.commands import TakeSnapshot
-from unpoison.recovery import operator
 
 _ACTIONS = 100_000
 
@@ -50,7 +48,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         say(f"Loading {count:,} actions")
         store, workload = deployment.store, Workload(deployment.store)
         workload.fill(count)
-        operator.order(store, TakeSnapshot(**operator.envelope(store)))
+        deployment.operator.take_snapshots()
         deployment.stop("snapshotter")
         deployment.stop("replayer")
         for where, size in _stored_bytes(bench, deployment).items():

@@ -6,8 +6,6 @@ from benchmarks.bench import Bench, say
 from benchmarks.figures import Figure, check
 from benchmarks.incident import Incident
 from benchmarks.workload import Workload
-from unpoison.core.commands import TakeSnapshot
-from unpoison.recovery import operator
 
 _SERVICES = ("journal", "snapshotter", "replayer")
 
@@ -19,7 +17,7 @@ def _peaks(bench: Bench, actions: int) -> dict[str, float]:
         store, workload = deployment.store, Workload(deployment.store, partitions=100)
         incident = Incident(deployment, workload, "price", counting=True)
         workload.fill(actions)
-        operator.order(store, TakeSnapshot(**operator.envelope(store)))
+        deployment.operator.take_snapshots()
         incident.recover("replay")
         for shard in range(store.layout.shards):
             store.view.clear(shard)

@@ -10,8 +10,6 @@ from benchmarks.figures import REPEATS, Figure, check, interleave
 from benchmarks.incident import Incident
 from benchmarks.peers import eventsourcing_rates, floor_rate
 from benchmarks.workload import Workload
-from unpoison.core.commands import TakeSnapshot
-from unpoison.recovery import operator
 
 _PEER_EVENTS = 20_000
 
@@ -38,7 +36,7 @@ def measure(bench: Bench) -> Iterator[Figure]:
         workload = Workload(deployment.store)
         incident = Incident(deployment, workload, "price", counting=True)
         workload.fill(count)
-        operator.order(deployment.store, TakeSnapshot(**operator.envelope(deployment.store)))
+        deployment.operator.take_snapshots()
         deployment.stop("snapshotter")
         yield from _replays(bench, deployment, incident, f"{count:,} from the archive")
         slow, fast = interleave(lambda: incident.recover("replay").seconds, lambda: incident.recover().seconds)

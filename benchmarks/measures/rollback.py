@@ -7,8 +7,6 @@ from benchmarks.bench import Bench, Deployment, say
 from benchmarks.figures import Figure, check, interleave
 from benchmarks.incident import Incident
 from benchmarks.workload import Workload
-from unpoison.core.commands import TakeSnapshot
-from unpoison.recovery import operator
 
 _ACTIONS = 100_000
 _BEFORE_POISON = 1000
@@ -26,7 +24,7 @@ def _load(deployment: Deployment, actions: int) -> dict[str, Incident]:
         for number, (case, counting) in enumerate(_CASES.items())
     }
     workload.fill(actions)
-    operator.order(store, TakeSnapshot(**operator.envelope(store)))
+    deployment.operator.take_snapshots()
     # A snapshot taken while one repeat's recovery stands would be a clean base for the next, and spare it the work.
     deployment.stop("snapshotter")
     check("the loaded state", deployment.swarm.state(), workload.expected)

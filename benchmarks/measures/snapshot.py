@@ -7,9 +7,7 @@ from collections.abc import Iterator
 import unpoison
 from benchmarks.bench import Bench
 from benchmarks.figures import REPEATS, Figure, check
-from unpoison.core.commands import TakeSnapshot
 from unpoison.history.verify import verify
-from unpoison.recovery import operator
 from unpoison.runtime.connection import open_swarm
 from unpoison.runtime.settings import load_settings
 
@@ -30,7 +28,7 @@ def _sizes(bench: Bench, seed: int) -> tuple[int, int]:
             }
             for number in numbers
         )
-        operator.order(swarm._store, TakeSnapshot(**operator.envelope(swarm._store)))
+        swarm._operator.take_snapshots()
         files = (file for kind in ("chunks", "snapshots") for file in (folder / "objects" / kind).rglob("*"))
         return sum(file.stat().st_size for file in files if file.is_file())
 

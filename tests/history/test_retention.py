@@ -5,7 +5,6 @@ import pytest
 import unpoison
 from support.worlds import action, eventually
 from unpoison.history.archive import Archive
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.round_store import RoundStore
 from unpoison.storage.clock import Clock
 from unpoison_replayer.chores.compensations import Notices
@@ -120,7 +119,7 @@ def test_a_duplicate_of_a_pruned_action_stays_one_when_the_view_is_rebuilt(make_
     eventually(lambda: RoundStore(store).refresh().horizon == positions)
     aging.world.command("snapshot")
     aging.lose_view()
-    assert ViewLineage(store).find(["a0"], store.catch_up()) == {"a0": []}
+    assert store.lineage.find(["a0"], store.catch_up()) == {"a0": []}
     assert aging.swarm.state("p0")["n"] == 20
 
 
@@ -133,7 +132,7 @@ def test_the_view_and_the_objects_stop_growing(aging):
         sizes.append((aging.lineage(), sum(len(aging.store.objects.names(folder)) for folder in folders)))
     # What stays is at most a page of each shard, at seven lines an action, and the rounds' own records.
     assert all(lines <= 2 * 32 * 7 and objects <= 20 for lines, objects in sizes), sizes
-    assert ViewLineage(aging.store).thread_ends("t0", (0, 0)) == []
+    assert aging.store.lineage.thread_ends("t0", (0, 0)) == []
     assert aging.world.verify().ok
 
 

@@ -29,7 +29,6 @@ from langgraph.types import Command, RetryPolicy, Send, interrupt
 
 import unpoison
 from support.worlds import action
-from unpoison.history.lineage import ViewLineage
 from unpoison.langgraph import attach, detach
 
 T = {"configurable": {"thread_id": "t"}}
@@ -57,7 +56,7 @@ def saver(request):
 
 def actions(swarm, **wanted):
     store = swarm._store
-    entries = ViewLineage(store).between((0,) * store.layout.shards, store.catch_up())
+    entries = store.lineage.between((0,) * store.layout.shards, store.catch_up())
     return [e.action for e in entries if all(getattr(e.action, name) == value for name, value in wanted.items())]
 
 

@@ -30,12 +30,14 @@ def test_the_drill_passes_and_fails_on_a_corrupt_snapshot(make_world):
     objects.put_once(name, data[:-1] + bytes([data[-1] ^ 1]))
     assert f"FAILED  restore the snapshots: the object {name} is damaged" in world.cli("drill", code=1).stdout
     assert swarm.peek("last", partition=DRILL)["ok"] is False
-    assert Drill(swarm).run(quiet).ok  # The snapshot that the failed drill asked for no longer builds on the damage.
+    assert (
+        Drill(swarm, swarm._operator).run(quiet).ok
+    )  # The snapshot that the failed drill asked for no longer builds on the damage.
 
 
 def test_the_drill_fails_when_the_replayer_is_stopped(make_world):
     world = make_world("servers", services=("journal", "snapshotter"), timeout_seconds=2)
-    result = Drill(world.swarm).run(quiet)
+    result = Drill(world.swarm, world.swarm._operator).run(quiet)
     assert (result.ok, failures(result)) == (False, ["plant poison"])
     assert "no replayer" in result.checks[-1].detail
     assert world.swarm.peek("last", partition=DRILL)["ok"] is False

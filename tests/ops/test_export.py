@@ -11,9 +11,9 @@ import unpoison
 from support.worlds import action
 from unpoison.client.reader import read_key
 from unpoison.core.progress import quiet
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.ops.export import Export
-from unpoison.recovery.draft import current_positions
 
 
 def test_an_export_imports_as_the_same_state_and_dependences(world, tmp_path):

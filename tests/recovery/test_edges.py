@@ -11,7 +11,6 @@ from unpoison.core.errors import HistoryGap
 from unpoison.core.progress import quiet
 from unpoison.history.segments import fetch
 from unpoison.history.verify import Difference, verify
-from unpoison.recovery import operator
 
 
 @pytest.fixture
@@ -37,7 +36,7 @@ def test_an_action_that_was_first_misrouted_is_found_where_it_was_applied(swarm)
     assert swarm._store.layout.shard_of("acme") > 0
     send(swarm, record, shard=0)
     send(swarm, record)
-    assert operator.state_at(swarm._store, None, "a") == ("acme", {"k": 1})
+    assert swarm._operator.state_at(None, "a") == ("acme", {"k": 1})
     assert swarm.recover(["a"]).removed == ["a"]
 
 

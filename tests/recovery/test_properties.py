@@ -7,6 +7,7 @@ import json
 import os
 from collections import Counter
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from tempfile import TemporaryDirectory
@@ -23,7 +24,8 @@ from unpoison.history import lineage, rollback, round_parts, snapshot_builder, s
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.history.verify import verify
-from unpoison.recovery import draft, operator
+from unpoison.recovery.explanation import Costs
+from unpoison.recovery.operator import Operator
 from unpoison.storage.log.sqlite import SqliteLog
 from unpoison.storage.objects.folder import FolderObjects
 from unpoison.storage.view.sqlite import SqliteView
@@ -59,7 +61,9 @@ class Product:
 
     def __init__(self, folder, shards):
         self.folder, self.views, self.services = folder, 0, []
-        self.store = Store(HookedLog(folder / "log.db", shards), self._new_view(shards), FolderObjects(folder / "o"))
+        self.store = Store(
+            HookedLog(folder / "log.db", shards), self._new_view(shards), FolderObjects(folder / "o"), embedded=True
+        )
         self.layout = self.store.layout
         self.restart()
 
@@ -73,10 +77,10 @@ class Product:
             service.close()
         if lose_view:
             store.view.close()
-            store.view = self._new_view(self.layout.shards)
+            store = self.store = replace(store, view=self._new_view(self.layout.shards), local_journal=None)
         self.services = [Journal(store), Replayer(store), Snapshotter(store, every_actions=1, every_seconds=1e9)]
         journal, self.replayer, self.snapshotter = self.services
-        store.drive = journal.step
+        store.local_journal = journal
         store.catch_up()
 
     def send(self, records):
@@ -87,7 +91,7 @@ class Product:
 
     def verdict(self, shard, offset):
         self.store.wait_for(shard, offset + 1)
-        return lineage.ViewLineage(self.store).verdicts(shard, offset, offset + 1).get(offset, Verdict("applied"))
+        return self.store.lineage.verdicts(shard, offset, offset + 1).get(offset, Verdict("applied"))
 
     def command(self, **fields):
         with closing(self.store.log.reader("events")) as events:
@@ -274,7 +278,9 @@ class History:
             {"actions": ids, "partition": partition, "reach": reach},
         )
         planned, changes = model.plan(named, reach)
-        assert_same_plan(msgspec.to_builtins(operator.plan(self.product.store, Target(**target))), planned, changes)
+        assert_same_plan(
+            msgspec.to_builtins(Operator(self.product.store, Costs(0, 0, 0)).plan(Target(**target))), planned, changes
+        )
         self.seen["overlapping recoveries"] += bool(model.held() & set(planned))
         removed = self.command(lambda name: model.recover(name, named, reach), command="recover", **target)
         self.seen["set that grew before the barrier"] += len(removed) > len(planned)
@@ -377,7 +383,7 @@ def test_long_histories_match_the_model(monkeypatch):
     seen = Counter()
     monkeypatch.setattr(rollback, "LONG_HISTORY", 1)
     monkeypatch.setattr(snapshot_builder, "MERGE_LAYERS", 2)
-    monkeypatch.setattr(draft, "_STRIDE_RECORDS", 1)
+    monkeypatch.setattr("unpoison.history.positions._STRIDE_RECORDS", 1)
     monkeypatch.setattr(lineage, "_LINES_AT_ONCE", 2)
     monkeypatch.setattr(round_parts, "PART_ITEMS", 2)
     monkeypatch.setattr(round_parts, "_LOOK_SECONDS", 0)

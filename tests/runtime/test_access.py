@@ -16,7 +16,6 @@ from support.secured import SECRET, password, secured_servers
 from support.worlds import action, eventually
 from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.rounds import Claim
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.round_store import RoundStore
 from unpoison.history.verify import verify
 from unpoison.records.findings import read_findings
@@ -154,8 +153,8 @@ def test_only_services_write_the_view_or_the_board(secured, login, role):
     for write in (
         lambda: store.view.commit(0, Batch(start=heads[0].position, head=Head(10**6, 0, 0))),
         lambda: store.view.clear(0),
-        lambda: store.view.post("note", b"x"),
-        lambda: store.view.post("note", None),
+        lambda: store.board.post("note", b"x"),
+        lambda: store.board.post("note", None),
     ):
         with pytest.raises(Denied, match=NO_RIGHT):
             write()
@@ -164,7 +163,7 @@ def test_only_services_write_the_view_or_the_board(secured, login, role):
         for key in (store.view._board, store.view._stems[0] + "values"):
             with pytest.raises(redis.ResponseError, match="no permissions"):
                 client.eval("return redis.call('HSET', KEYS[1], 'note', '1')", 1, key)
-    assert store.view.posted("note") is None
+    assert store.board.posted("note") is None
     assert store.view.heads()[0].position < 10**6
 
 
@@ -207,7 +206,7 @@ def test_forged_copied_and_replayed_barriers_change_nothing(login):
     offsets = store.log.append("actions", [(shard, None, msgspec.json.encode(barrier)) for shard, barrier in sent])
     store.catch_up()
     for (shard, barrier), offset in zip(sent, offsets, strict=True):
-        verdict = ViewLineage(store).verdicts(shard, offset, offset + 1)[offset]
+        verdict = store.lineage.verdicts(shard, offset, offset + 1)[offset]
         assert verdict.status == ("barrier" if barrier in genuine[shard::2] else "refused")
     assert agent.state() == state
     # A journal that had stood at one of them would have had to abort a round to go on.

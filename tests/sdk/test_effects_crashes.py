@@ -21,6 +21,7 @@ from unpoison.core.commands import DecideEffect
 from unpoison.core.errors import Unavailable
 from unpoison.history.round_store import RoundStore
 from unpoison.records import effects
+from unpoison.storage.board import notes
 from unpoison_replayer.chores.compensations import Compensations
 
 ORDERS = {"ada": "kettle", "ben": "lamp", "dee": "lamp"}
@@ -129,7 +130,7 @@ def test_a_refund_that_went_out_unrecorded_is_unknown_and_not_sent_again(world):
 
 def lose_board(store):
     if hasattr(store.view, "_redis"):
-        store.view._redis.delete(store.view._board)
+        store.view._redis.delete(store.board.key)
     else:
         with store.view._db.transaction(write=True) as db:
             db.execute("DELETE FROM board")
@@ -154,8 +155,9 @@ def test_compensation_outlasts_an_outage_of_the_view(world, monkeypatch):
                 down.set()
             return real(kind, key, **body)
 
-        for name in ("heads", "values", "fields", "wait", "posted"):
+        for name in ("heads", "values", "fields", "wait"):
             monkeypatch.setattr(view, name, failing(getattr(view, name)))
+        monkeypatch.setattr(view.board, "posted", failing(view.board.posted))
         client.send = send
         shop = case.shop(swarm, client)
         shop.fetch_prices()
@@ -200,13 +202,13 @@ def test_a_decision_does_not_hide_a_lost_board(embedded, removed):
 def test_a_board_lost_while_notices_are_posted_is_filled_again(embedded, removed, monkeypatch):
     compensations, store, losses = removed[0], embedded.store, []
 
-    def post(name, value, real=store.view.post):
-        if name == effects.QUEUE and not losses:
+    def post(name, value, real=store.board.post):
+        if name == notes.COMPENSATION_QUEUE and not losses:
             losses.append(lose_board(store))
         real(name, value)
 
     lose_board(store)
-    monkeypatch.setattr(store.view, "post", post)
+    monkeypatch.setattr(store.board, "post", post)
     compensations.step()
     assert losses
     compensations.step()

@@ -14,6 +14,7 @@ from unpoison.core import sagas
 from unpoison.history.round_store import RoundStore
 from unpoison.recovery import past
 from unpoison.sdk.saga import Saga
+from unpoison.storage.board import notes
 from unpoison_replayer.recovery.round import Round
 
 
@@ -47,7 +48,7 @@ def silent_saga(thread, lease):
 
 
 def ending(store, saga):
-    note = eventually(lambda: store.view.posted(sagas.ending_name(saga)))
+    note = eventually(lambda: store.board.posted(notes.saga_ending(saga)))
     return msgspec.json.decode(note, type=sagas.Ending)
 
 
@@ -174,7 +175,7 @@ def test_only_the_token_aborts_and_never_after_a_close(embedded):
         eventually(lambda: swarm.peek(saga + sagas.ASKED, partition=sagas.SAGAS) is None)
     send(store, saga, "abort", token=token, until=store.clock.now() + 60)
     assert ending(store, saga) == sagas.Ending(reason="it was closed")
-    store.view.post(sagas.ending_name(saga), None)  # As when the board is lost.
+    store.board.post(notes.saga_ending(saga), None)  # As when the board is lost.
     assert ending(store, saga).reason == "it was closed"
     assert (swarm.state(), swarm.history()) == ({"a": {"k": 1}}, [])
 

@@ -8,13 +8,12 @@ import pytest
 
 import unpoison
 from unpoison.formats.documents import Document
-from unpoison.history.lineage import ViewLineage
 from unpoison_detector import load_config, scan
 
 
 def recorded(world):
     cut = world.store.catch_up()
-    return [entry.action for entry in ViewLineage(world.store).between((0,) * len(cut), cut)]
+    return [entry.action for entry in world.store.lineage.between((0,) * len(cut), cut)]
 
 
 def test_recovering_a_tools_result_takes_its_step_and_no_other(embedded):

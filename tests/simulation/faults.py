@@ -8,6 +8,7 @@ from simulation.memory import MemoryView, Shard
 from unpoison.core.errors import Unavailable
 from unpoison.history.archive import Archive
 from unpoison.history.store import Store
+from unpoison.storage.clock import Clock
 
 # The chance at each call of a service's. Each run has only some of the faults, so that none hides the others.
 ANY_CALL = {
@@ -63,33 +64,38 @@ class Faults:
 
     def replicate(self):
         view = self._run.view
-        self._replicas.append(([shard.copy() for shard in view.shards], dict(view.board)))
+        self._replicas.append(([shard.copy() for shard in view.shards], dict(view.board.notes)))
 
     def strike_servers(self, kind):
         """Returns whether the fault changed anything."""
         run, view = self._run, self._run.view
         some = run.random.choice([range(len(view.shards)), [run.random.randrange(len(view.shards))]])
-        before = view.heads(), [shard.stage for shard in view.shards], view.board, run.log.starts("actions")
+        before = view.heads(), [shard.stage for shard in view.shards], view.board.notes, run.log.starts("actions")
         if kind == "view falls back" and self._replicas:
             shards, board = run.random.choice(self._replicas[-4:])
-            view.board = dict(board)
+            view.board.notes = dict(board)
             for shard in some:
                 view.shards[shard] = shards[shard].copy()
         elif kind == "view emptied":
-            view.board = {}
+            view.board.notes = {}
             for shard in some:
                 view.shards[shard] = Shard()
         elif kind == "stage lost":
             for shard in some:
                 view.shards[shard].stage = None
         elif kind == "board lost":
-            view.board = {}
+            view.board.notes = {}
         elif kind == "log trimmed":
             run.log.trim(tuple(Archive(run.objects, shard).end() for shard in range(len(view.shards))))
-        return before != (view.heads(), [shard.stage for shard in view.shards], view.board, run.log.starts("actions"))
+        return before != (
+            view.heads(),
+            [shard.stage for shard in view.shards],
+            view.board.notes,
+            run.log.starts("actions"),
+        )
 
 
-class Process:
+class Process(Clock):
     """One life of a service or a client, with a store of its own. It is that store's clock too."""
 
     def __init__(self, run, name, *, service):
@@ -191,6 +197,7 @@ class _Adapter:
 class _View(_Adapter):
     def __init__(self, process):
         super().__init__(process, process.run.view)
+        self.board = _Adapter(process, process.run.view.board)
 
     def commit(self, shard, batch):
         run = self._run

@@ -133,10 +133,21 @@ class Shard:
         return self.lines[at : at + 1] == [line]
 
 
+class MemoryBoard:
+    def __init__(self):
+        self.notes = {}
+
+    def post(self, name, value):
+        self.notes[name] = value
+
+    def posted(self, name):
+        return self.notes.get(name)
+
+
 class MemoryView:
     def __init__(self, shards):
         self.shards = [Shard() for _ in range(shards)]
-        self.board = {}
+        self.board = MemoryBoard()
 
     def heads(self):
         return [shard.head for shard in self.shards]
@@ -214,9 +225,3 @@ class MemoryView:
     def wait(self, shard, position, timeout_seconds):
         head = self.shards[shard].head
         return head is not None and head.position >= position
-
-    def post(self, name, value):
-        self.board[name] = value
-
-    def posted(self, name):
-        return self.board.get(name)

@@ -15,7 +15,6 @@ from simulation.scheduler import Scheduler
 from unpoison.client.reader import read_all
 from unpoison.core.errors import Unavailable
 from unpoison.core.verdicts import APPLIED
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
 from unpoison_journal import Journal
 from unpoison_replayer import Replayer
@@ -37,7 +36,7 @@ class Witness:
     def committed(self, shard, batch):
         """However often a record is folded, and by whom, the view must give it the same verdict."""
         start, end = max(batch.start or 0, batch.head.kept), batch.head.position
-        verdicts = ViewLineage(self._store).verdicts(shard, start, end)
+        verdicts = self._store.lineage.verdicts(shard, start, end)
         for offset in range(start, end):
             verdict = word(verdicts.get(offset, APPLIED))
             first = self.verdicts.setdefault((shard, offset), verdict)
@@ -140,7 +139,7 @@ class Run:
         self._settle(users, steps=2)
         self.witness.look()
         # The log and the objects are the truth: they alone must give the same again.
-        self.view.shards, self.view.board = [Shard() for _ in self.view.shards], {}
+        self.view.shards, self.view.board.notes = [Shard() for _ in self.view.shards], {}
         self._settle(users, steps=0)
         self.witness.look()
 

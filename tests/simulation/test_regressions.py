@@ -33,9 +33,9 @@ class ManualClock(Clock):
 
 @pytest.fixture
 def store():
-    store = Store(MemoryLog(2), MemoryView(2), MemoryObjects(), ManualClock())
-    store.drive = journal(store).step
-    store.drive()
+    store = Store(MemoryLog(2), MemoryView(2), MemoryObjects(), ManualClock(), embedded=True)
+    store.local_journal = journal(store)
+    store.step_journal()
     return store
 
 
@@ -95,8 +95,8 @@ def test_a_view_that_runs_ahead_and_falls_back_counts_an_action_once(store, look
         return before_next(view, "commit", lambda: view.shards.__setitem__(shard, replica))
 
     ran_ahead = before_next(view, lookup, run_ahead)
-    store.drive()
-    store.drive()
+    store.step_journal()
+    store.step_journal()
     send(store, "b")
     store.catch_up()
     assert ran_ahead == [[None]]

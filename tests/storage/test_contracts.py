@@ -98,7 +98,7 @@ def test_view_answers_other_calls_beside_a_commit_and_after_one_that_nobody_awai
     view = store.view
     fitting, stale = Batch(start=None, head=Head(1, 0, 0)), Batch(start=7, head=Head(8, 0, 0))
     with view.committing(0, fitting) as first, view.committing(1, stale) as second:
-        assert view.posted("note") is None
+        assert view.board.posted("note") is None
         assert (second(), first()) == ("moved", "done")
     with view.committing(1, stale):
         pass
@@ -164,7 +164,7 @@ def test_view_wakes_those_who_wait(store):
     assert not view.wait(0, 2, 0.01)
     threading.Timer(0.05, commit, (view, 1, 3)).start()
     assert view.wait(0, 2, 5)
-    view.post("note", b"\xff")
-    assert view.posted("note") == b"\xff"
-    view.post("note", None)
-    assert view.posted("note") is None
+    view.board.post("note", b"\xff")
+    assert view.board.posted("note") == b"\xff"
+    view.board.post("note", None)
+    assert view.board.posted("note") is None

@@ -17,6 +17,7 @@ from unpoison.records import effects
 from unpoison.runtime.connection import open_swarm
 from unpoison.runtime.services import make_service, run
 from unpoison.runtime.settings import Settings
+from unpoison.storage.board import notes
 
 EXAMPLES = ROOT / "examples"
 sys.path.append(str(EXAMPLES))
@@ -53,13 +54,13 @@ class Case:
             if self.admin_offset is not None:
                 swarm._store.log.group = lambda *_: OnlyMember(self.admin_offset)
                 replayer = stack.enter_context(closing(make_service("replayer", swarm._store, self.settings)))
-                stop, mark = threading.Event(), swarm._store.view.posted(effects.ENDED)
+                stop, mark = threading.Event(), swarm._store.board.posted(notes.COMPENSATIONS_ENDED)
                 thread = threading.Thread(target=run, args=(replayer, swarm._store, stop), name=THREADS["replayer"])
                 thread.start()
                 stack.callback(thread.join)
                 stack.callback(stop.set)
                 # A new replayer posts the notices of earlier cases again, and those are no points of this one.
-                eventually(lambda: swarm._store.view.posted(effects.ENDED) != mark)
+                eventually(lambda: swarm._store.board.posted(notes.COMPENSATIONS_ENDED) != mark)
             yield swarm
 
     def shop(self, swarm, client=None):
@@ -123,7 +124,7 @@ def arm(store, client, thread, point, pipe):
     wrap(store.log, "append")
     wrap(store.objects, "put_once")
     wrap(store.view, "stage")
-    wrap(store.view, "post")
+    wrap(store.board, "post")
     wrap(client, "send")
 
 

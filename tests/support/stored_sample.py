@@ -25,7 +25,6 @@ from unpoison.history.round_store import RoundStore
 from unpoison.langgraph import attach
 from unpoison.records import approvals
 from unpoison.records.findings import read_cases
-from unpoison.recovery import operator
 from unpoison.storage.clock import Clock
 
 WINDOW = 1000
@@ -52,7 +51,7 @@ def fill(swarm, skip):
     store = swarm._store
 
     def command(name, **fields):
-        return admin.send(store, {**operator.envelope(store), "by": "sample", "command": name, **fields}, quiet)
+        return admin.send(store, {**swarm._operator.signature(), "by": "sample", "command": name, **fields}, quiet)
 
     swarm.publish(action(f"old{n}", f"p{n % 10}", ("incr", "n", 1), ("append", "log", n)) for n in range(100))
     eventually(lambda: skip(WINDOW / 2) or min(RoundStore(store).refresh().horizon) > 0)

@@ -14,7 +14,6 @@ import unpoison
 from unpoison.client import admin
 from unpoison.core.progress import quiet
 from unpoison.history.verify import verify
-from unpoison.recovery import operator
 from unpoison.runtime.services import make_service, run
 from unpoison.runtime.settings import load_settings
 from unpoison.runtime.stores import open_store
@@ -103,7 +102,7 @@ class World(ExitStack):
 
     def command(self, command, **fields):
         """Send a command on the admin topic, and return its `done` event."""
-        return admin.send(self.store, {**operator.envelope(self.store), "command": command, **fields}, quiet)
+        return admin.send(self.store, {**self.swarm._operator.signature(), "command": command, **fields}, quiet)
 
     def verify(self):
         return verify(self.store)

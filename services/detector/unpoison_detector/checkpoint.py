@@ -8,9 +8,8 @@ from msgspec import Struct
 from unpoison.core.errors import Corrupt
 from unpoison.history import sealed
 from unpoison.history.store import Store
+from unpoison.storage.board import notes
 from unpoison_detector.check_runner import Learned
-
-_NAME = "detector/checkpoint"
 
 logger = logging.getLogger(__name__)
 
@@ -24,13 +23,15 @@ class Checkpoint(Struct, kw_only=True):
 
 
 def load(store: Store) -> Checkpoint:
-    if note := store.view.posted(_NAME):
+    if note := store.board.posted(notes.DETECTOR_CHECKPOINT):
         try:
-            return sealed.parse(_NAME, sealed.unseal(_NAME, note), Checkpoint, msgspec.msgpack)
+            return sealed.parse(
+                notes.DETECTOR_CHECKPOINT, sealed.unseal(notes.DETECTOR_CHECKPOINT, note), Checkpoint, msgspec.msgpack
+            )
         except Corrupt as error:
             logger.warning("%s The detector learns again from the log.", error)
     return Checkpoint()
 
 
 def save(store: Store, checkpoint: Checkpoint) -> None:
-    store.view.post(_NAME, sealed.seal(msgspec.msgpack.encode(checkpoint)))
+    store.board.post(notes.DETECTOR_CHECKPOINT, sealed.seal(msgspec.msgpack.encode(checkpoint)))

@@ -13,7 +13,6 @@ from unpoison.core.own_partitions import is_own
 from unpoison.core.values import TAG, from_plain
 from unpoison.history import blobs
 from unpoison.history.archive import Segment
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.round_store import RoundStore
 from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
@@ -134,9 +133,7 @@ class Pipeline:
             return Segment(start=start, end=horizon, records=[], verdicts={})
         if self._continues(batch):
             records = [record for record in batch.records if record[0] >= start]
-            return Segment(
-                start=start, end=end, records=records, verdicts=ViewLineage(store).verdicts(shard, start, end)
-            )
+            return Segment(start=start, end=end, records=records, verdicts=store.lineage.verdicts(shard, start, end))
         try:
             return next(SegmentReader(store).read(shard, start, end))
         except HistoryGap:
@@ -161,7 +158,9 @@ class Pipeline:
 
     def _action_at(self, shard: int, offset: int) -> Action | None:
         """None if history no longer has it."""
-        entries = ViewLineage(self._store).stream([(shard, offset)], self._store.at(shard, offset + 1), missing_ok=True)
+        entries = self._store.lineage.stream(
+            [(shard, offset)], self._store.layout.only(shard, offset + 1), missing_ok=True
+        )
         with suppress(HistoryGap, Corrupt):
             return next((entry.action for entry in entries), None)
         return None
@@ -180,7 +179,7 @@ class Pipeline:
             if now - one.since >= self._call_seconds or len(waiting) - number > _MAX_WAITING:
                 due.append(one)
         if due:
-            lineage, positions = ViewLineage(self._store), self._store.catch_up()
+            lineage, positions = self._store.lineage, self._store.catch_up()
             copies = lineage.find(list({link for one in due for link in one.links()}), positions)
             entries = lineage.stream([ref for found in copies.values() for _, ref in found], positions, missing_ok=True)
             tools: dict[str, str | None] = {identity: None for identity, found in copies.items() if found}

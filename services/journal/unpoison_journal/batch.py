@@ -6,21 +6,16 @@ import msgspec
 import zstandard
 
 from unpoison.core import fold
-from unpoison.core.action import Action
+from unpoison.core.admission import Admission, Parsed, assign_verdicts
 from unpoison.core.decoder import Invalid, decode, salvage
 from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.core.layout import KeyRef
 from unpoison.core.recovery_index import RefusedLinks
-from unpoison.core.rounds import RefusedLink
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.history import blobs, index
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.segments import SegmentReader
 from unpoison.history.store import Store
 from unpoison.storage.view import Batch, Head
-
-Parsed = tuple[int, bytes, Action | None, Verdict | None, int]
-"""An offset, the record, its action or what is left of it, a verdict if the record alone decides one, and the action's size."""
 
 _MISFITS_KEPT = 20
 _REMEMBERED_KEYS = 4096
@@ -89,7 +84,10 @@ class BatchBuilder:
 
     def read(self, records: Sequence[Parsed], horizon: int) -> None:
         """Ask the view all that the batch needs. Copies below `horizon` are forgotten, even if not yet deleted."""
-        self._actions, self._duplicates = self._assign_verdicts(records, horizon)
+        admission = self._admit(records, horizon)
+        self._actions, self._duplicates, self.verdicts = admission.actions, admission.duplicates, admission.verdicts
+        for link in admission.links:
+            self._indexer.link(link)
         self._ops = [
             (offset, (action.partition, op.key), op)
             for offset, action, accepted, _, _ in self._actions
@@ -99,7 +97,7 @@ class BatchBuilder:
         self._stored = self._values(fold.needs_value(self._ops))
         position = self._head.position
         older = [first for first in self._duplicates.values() if first < position]
-        self._older = ViewLineage(self._store).verdicts_at(self._shard, older, position) if older else {}
+        self._older = self._store.lineage.verdicts_at(self._shard, older, position) if older else {}
 
     def batch(self, position: int) -> Batch:
         """Asks the view nothing, so it can run while the view writes another shard's batch."""
@@ -121,45 +119,18 @@ class BatchBuilder:
             index=indexer.lines,
         )
 
-    def _assign_verdicts(self, records: Sequence[Parsed], horizon: int) -> tuple[list[index.Indexed], dict[int, int]]:
-        store, shard, round = self._store, self._shard, self._head.round
+    def _admit(self, records: Sequence[Parsed], horizon: int) -> Admission:
+        store, shard = self._store, self._shard
         ids = [action.id for _, _, action, _, _ in records if action]
-        stored = store.view.fields({shard: ["i" + identity for identity in ids]}, store.at(shard, self._head.position))
+        stored = store.view.fields(
+            {shard: ["i" + identity for identity in ids]}, store.layout.only(shard, self._head.position)
+        )
         seen = {
             identity: tuple(copy for copy in index.copies(field) if horizon <= copy[1] < self._head.position)
             for identity, field in zip(ids, stored[shard], strict=True)
             if field
         }
-        indexed: list[index.Indexed] = []
-        duplicates: dict[int, int] = {}
-        for offset, record, action, verdict, _ in records:
-            if action is not None:
-                copies: tuple[index.Copy, ...] = ((action.partition, offset),)
-                if earlier := seen.get(action.id):
-                    if (first := dict(earlier).get(action.partition)) is not None:
-                        duplicates[offset] = first
-                        continue
-                    copies = earlier + copies
-                seen[action.id] = copies
-                if round and (taints := self._refused_links.taints(action, round)):
-                    verdict = self._refuse_as_tainted(offset, action, taints, verdict)
-                if verdict is not None:  # A refused action is kept for its links alone.
-                    record = msgspec.json.encode(
-                        msgspec.structs.replace(action, ops=(), input=None, output=None, blob=None)
-                    )
-                indexed.append((offset, action, verdict is None, record, copies))
-            if verdict is not None:
-                self.verdicts[offset] = verdict
-        return indexed, duplicates
-
-    def _refuse_as_tainted(
-        self, offset: int, action: Action, taints: dict[str, str], verdict: Verdict | None
-    ) -> Verdict:
-        for recovery in taints:
-            self._refused_links.add(action.id, recovery)
-            self._indexer.link(RefusedLink(action.id, recovery, offset))
-        recovery, how = min(taints.items())
-        return verdict or Verdict("refused", "tainted", f"{how}, which the recovery {recovery!r} took out")
+        return assign_verdicts(records, seen, self._refused_links, self._head.round)
 
     def _values(self, needed: list[KeyRef]) -> dict[KeyRef, bytes | None]:
         remembered = self._remembered

@@ -7,9 +7,10 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
+from unpoison.core.errors import HistoryGap, Pruned
 from unpoison.core.layout import RecordRef
 from unpoison.core.verdicts import APPLIED, Verdict
+from unpoison.history.prune_races import reading_above, retry_if_pruned
 from unpoison.history.round_parts import PartLoader
 from unpoison.history.round_store import BARRIER_SECONDS, RoundStore
 from unpoison.history.segments import SegmentReader
@@ -46,6 +47,7 @@ class Journal:
         self._checked: float | None = None
         self._preloading = PartLoader(store, self._rounds)
 
+    @retry_if_pruned
     def step(self, wait_seconds: float = 0) -> bool:
         """Do the work at hand, after waiting for some if there is none. Returns whether a shard moved."""
         try:
@@ -63,6 +65,7 @@ class Journal:
             self._release_all()
             raise
 
+    @retry_if_pruned
     def fold_now(self, ref: RecordRef, record: bytes) -> Verdict | None:
         """Fold a record that this process has just appended, without reading it back. None unless it is the next one."""
         shard, offset = ref
@@ -95,16 +98,13 @@ class Journal:
                 self._advance(shard, finish)
 
     def _advance(self, shard: int, work: Callable[[], None]) -> None:
+        journal = self._shards[shard]
+        base = self._rounds.recoveries.base(shard, journal.head.position)
         try:
-            work()
-            self._reached[shard] = self._shards[shard].head.position
+            with reading_above(self._rounds, {shard: base.position}):
+                work()
+            self._reached[shard] = journal.head.position
         except Moved:
-            self._release(shard)
-        except HistoryGap:
-            # A view that is catching up may need a base that a later prune has deleted. It starts from the new one.
-            base = self._rounds.recoveries.base(shard, self._shards[shard].head.position)
-            if self._rounds.refresh().horizon[shard] <= base.position:
-                raise
             self._release(shard)
 
     def _release_all(self) -> None:
@@ -131,7 +131,7 @@ class Journal:
                 self._release(shard)
         for shard in sorted((owned or set()) - self._shards.keys()):
             self._open(shard, heads[shard])
-        if self._shards and not self._store.drive:
+        if self._shards and not self._store.embedded:
             self._group.commit({shard: journal.head.position for shard, journal in self._shards.items()})
         self.ready = owned is not None
         self._checked = now if self._shards.keys() == owned else None
@@ -148,14 +148,9 @@ class Journal:
                 logger.info("shard %d: building the view from position %d to %d", shard, head.position, end)
         if head.position < head.ready_at or not self.ready:
             self._rounds.refresh()
-        prunes = len(recoveries.prunes)
-        try:
+        with reading_above(self._rounds, {shard: recoveries.horizon[shard]}):
             if (head := restored(store, recoveries, shard, head)) is None:
                 return
-        except Corrupt:
-            if len(self._rounds.refresh().prunes) == prunes:
-                raise
-            return  # A later prune has deleted the base. The next try starts from the new one.
         self._reached[shard] = head.position
         self._shards[shard] = ShardJournal(store, self._rounds, shard, head)
         if head.kept and head.position < recoveries.prunes[-1].barriers[shard]:
@@ -206,7 +201,7 @@ class Journal:
                 journal.fetched = segment.end
                 return
             if restorable(self._store, self._rounds.refresh(), shard, journal.fetched):
-                raise Unavailable(f"shard {shard} was pruned while its view was being built.")
+                raise Pruned(f"shard {shard} was pruned while its view was being built.")
             if journal.fetched < start:
                 raise records.gap(shard, journal.fetched)
         self._trimmed.discard(shard)

@@ -11,7 +11,6 @@ from unpoison.core.rounds import Horizon
 from unpoison.history import index
 from unpoison.history.archive import Archive
 from unpoison.history.index import PAGE_RECORDS
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.snapshots import base_contents
 from unpoison.history.store import Store
 from unpoison.storage.view import Batch, Head
@@ -24,8 +23,8 @@ def forgetting(store: Store, shard: int, head: Head, horizon: int, compressor: z
     """Deletes the lineage of the next few whole pages below the horizon. Indexing them again names their lines."""
     first = head.kept // PAGE_RECORDS
     pages = range(first, min(first + _FORGET_PAGES, horizon // PAGE_RECORDS))
-    start, end, positions = first * PAGE_RECORDS, pages.stop * PAGE_RECORDS, store.at(shard, head.position)
-    lineage, indexer = ViewLineage(store), index.Indexer(compressor)
+    start, end, positions = first * PAGE_RECORDS, pages.stop * PAGE_RECORDS, store.layout.only(shard, head.position)
+    lineage, indexer = store.lineage, index.Indexer(compressor)
     entries = lineage.stream([(shard, offset) for offset in range(start, end)], positions, missing_ok=True)
     indexer.actions((entry.offset, entry.action, entry.accepted, b"", ()) for entry in entries)
     for offset, verdict in lineage.verdicts(shard, start, end).items():

@@ -8,18 +8,18 @@ import zstandard
 from msgspec.structs import replace
 
 from unpoison.core import fold
+from unpoison.core.admission import Parsed
 from unpoison.core.layout import KeyRef
 from unpoison.core.recovery_index import RefusedLinks
 from unpoison.core.rounds import Barrier, RoundOutcome, decode_barrier, first_differences
 from unpoison.core.verdicts import BARRIER, Verdict
 from unpoison.history import index
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.rollback import rollback
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.storage.log import Record
 from unpoison.storage.view import Batch, Committed, Head
-from unpoison_journal.batch import BatchBuilder, Moved, Parsed, parse
+from unpoison_journal.batch import BatchBuilder, Moved, parse
 from unpoison_journal.retention import forgetting
 
 BATCH_RECORDS = 1000
@@ -48,7 +48,7 @@ class ShardJournal:
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._remembered: dict[KeyRef, bytes | None] = {}
         self._refused_links = RefusedLinks(rounds.refresh(head.round))
-        for link in ViewLineage(store).refused_links(shard, head.position) if head.round else ():
+        for link in store.lineage.refused_links(shard, head.position) if head.round else ():
             self._refused_links.add(link.id, link.recovery)
 
     @property
@@ -102,11 +102,11 @@ class ShardJournal:
         del self.pending[: len(records)]
         position = self.pending[0][0] if self.pending else self.fetched
         if position > self.head.position:
-            folding = BatchBuilder(
+            builder = BatchBuilder(
                 self._store, self._shard, self.head, self._refused_links, self._compressor, self._remembered
             )
-            folding.read(records, self._horizon)
-            self._read = folding, position
+            builder.read(records, self._horizon)
+            self._read = builder, position
         if barrier:
             self.paused_at = barrier.barrier
 
@@ -114,9 +114,9 @@ class ShardJournal:
         """The second half: fold what was read, and send it. Returns a function that waits until the view has it."""
         if self._read is None:
             return lambda: None
-        (folding, position), self._read = self._read, None
-        batch = folding.batch(position)
-        head, verdicts = batch.head, folding.verdicts
+        (builder, position), self._read = self._read, None
+        batch = builder.batch(position)
+        head, verdicts = batch.head, builder.verdicts
         result = sent.enter_context(self._store.view.committing(self._shard, batch))
 
         def finish() -> None:

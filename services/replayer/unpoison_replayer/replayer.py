@@ -20,10 +20,11 @@ from unpoison.core.commands import (
     decode_command,
     id_of,
 )
-from unpoison.core.errors import HistoryGap, Refused, Unavailable, UnpoisonError
+from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.core.plans import Report
 from unpoison.history import sealed
 from unpoison.history.expiry import ExpiryWatch
+from unpoison.history.prune_races import reading_above, retry_if_pruned
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.recovery import past
@@ -69,6 +70,7 @@ class Replayer:
         self._position = 0
         self._swept = 0.0
 
+    @retry_if_pruned
     def step(self, wait_seconds: float = 0) -> bool:
         """Run the commands that have come, after waiting for one if there is none. Returns whether it did anything."""
         clock, owned = self._store.clock, self._group.shards()
@@ -97,13 +99,8 @@ class Replayer:
         if busy:
             self._group.commit({0: min(self._snapshots, default=self._position)})
         if not wait_seconds or clock.ticks() - self._swept >= _SWEEP_SECONDS:
-            prunes = len(self._rounds.recoveries.prunes)
-            try:
+            with reading_above(self._rounds, dict(enumerate(self._rounds.recoveries.horizon))):
                 busy = self._look_after() or busy
-            except HistoryGap:
-                # Another replayer may have pruned what this one was reading. Then nothing is missing that is needed.
-                if len(self._rounds.refresh().prunes) == prunes:
-                    raise
             self._swept = clock.ticks()
         return busy
 

@@ -2,13 +2,15 @@
 
 import logging
 
-from unpoison.core.errors import Corrupt, HistoryGap
+from unpoison.core.clean_snapshots import Snapshot
+from unpoison.core.errors import Corrupt
 from unpoison.history import snapshots
 from unpoison.history.archive import Archive, Segment
+from unpoison.history.prune_races import reading_above
 from unpoison.history.round_store import RoundStore
 from unpoison.history.segments import SegmentReader
 from unpoison.history.snapshot_builder import take_snapshot
-from unpoison.history.snapshots import Manifest, Snapshot
+from unpoison.history.snapshots import Manifest
 from unpoison.history.store import Store
 
 _SEGMENT_BYTES = 8 << 20
@@ -54,14 +56,8 @@ class ShardKeeper:
 
     def keep(self, position: int, trigger: str) -> None:
         """Archive up to a position that the view has passed, and take a snapshot there."""
-        try:
+        with reading_above(self._rounds, {self._shard: self._rounds.recoveries.base(self._shard, position).position}):
             self._keep(position, trigger)
-        except HistoryGap:
-            # A former owner that wakes may find that its starting point is pruned. The new owner has then gone further.
-            stale = self.position
-            self.refresh(whole=False)
-            if self.position <= stale:
-                raise
 
     def _keep(self, position: int, trigger: str) -> None:
         # The archive first: a snapshot then never stands for records that only Kafka has.

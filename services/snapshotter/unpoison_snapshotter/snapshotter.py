@@ -1,6 +1,7 @@
 """The snapshotter service: decides when each of its shards is due."""
 
 from unpoison.history import snapshots
+from unpoison.history.prune_races import retry_if_pruned
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison_snapshotter.shard import ShardKeeper
@@ -18,6 +19,7 @@ class Snapshotter:
         self._keepers: dict[int, ShardKeeper] = {}
         self._began = store.clock.now()
 
+    @retry_if_pruned
     def step(self, wait_seconds: float = 0) -> bool:
         """Take the snapshots that are due, or wait. Returns whether it took any."""
         store, owned = self._store, self._group.shards()

@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from unpoison.cli.render import output
 
 if TYPE_CHECKING:
-    from unpoison.history.store import Store
-    from unpoison.sdk.swarm import Swarm
+    from unpoison.recovery.operator import Operator
+    from unpoison.sdk.connection import Connection
 
 
 class Warnings(logging.Handler):
@@ -20,23 +20,23 @@ class Warnings(logging.Handler):
 
 
 @contextmanager
-def connected_swarm(*, fills: bool = False, view_only: bool = False, **overrides: Any) -> Iterator["Swarm"]:
+def connection(*, fills: bool = False, view_only: bool = False, **overrides: Any) -> Iterator["Connection"]:
     """A command that `fills` a swarm expects an empty one. With `view_only`, the object store is not asked."""
     from unpoison.runtime import mixups
-    from unpoison.runtime.connection import open_swarm
+    from unpoison.runtime.connection import open_connection
     from unpoison.runtime.settings import load_settings
 
     logging.lastResort = Warnings(logging.WARNING)
     settings = load_settings(**overrides)
-    with open_swarm(settings) as swarm:
+    with closing(open_connection(settings)) as opened:
         if not view_only:
-            mixups.require_own_history(swarm._store, settings)
-        for doubt in () if fills else mixups.doubts(swarm._store, settings):
+            mixups.require_own_history(opened.store, settings)
+        for doubt in () if fills else mixups.doubts(opened.store, settings):
             output.warn(doubt)
-        yield swarm
+        yield opened
 
 
 @contextmanager
-def connected(*, fills: bool = False, view_only: bool = False) -> Iterator["Store"]:
-    with connected_swarm(fills=fills, view_only=view_only) as swarm:
-        yield swarm._store
+def connected(*, fills: bool = False, view_only: bool = False) -> Iterator["Operator"]:
+    with connection(fills=fills, view_only=view_only) as opened:
+        yield opened.operator

@@ -8,7 +8,7 @@ from unpoison.core.errors import Refused
 
 if TYPE_CHECKING:
     from unpoison.core.commands import Command
-    from unpoison.history.store import Store
+    from unpoison.recovery.operator import Operator
 
 
 def need_terminal(plan_command: str) -> None:
@@ -22,15 +22,13 @@ def confirm(question: str) -> None:
         raise Refused("the plan was declined; nothing was changed.")
 
 
-def send(store: "Store", kind: "type[Command]", listing: str, **fields: Any) -> dict[str, Any]:
+def send(operator: "Operator", kind: "type[Command]", listing: str, **fields: Any) -> dict[str, Any]:
     """`listing` is the command that shows whether this one took effect."""
-    from unpoison.core.commands import build
-    from unpoison.recovery import operator
 
-    command = build(kind, **operator.envelope(store) | fields)
+    command = operator.command(kind, **fields)
     try:
         with showing("waiting for the replayer") as progress:
-            return operator.order(store, command, progress)
+            return operator.send(command, progress)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(
             f"The command {command.id} may still take effect; `unpoison {listing}` shows whether it did."

@@ -14,7 +14,6 @@ from unpoison.core.layout import RecordRef
 from unpoison.core.redaction import redacted, redacted_record
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.history import blobs
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
 from unpoison.storage.log import Outgoing
 
@@ -46,9 +45,10 @@ def send(store: Store, record: Outgoing) -> RecordRef:
 
 def own_verdict(store: Store, ref: RecordRef, record: Outgoing | None = None) -> Verdict:
     shard, offset = ref
-    if (verdict := store.fold_now(ref, record[2]) if store.fold_now and record else None) is None:
+    journal = store.local_journal
+    if (verdict := journal.fold_now(ref, record[2]) if journal and record else None) is None:
         store.wait_for(shard, offset + 1)
-        verdict = ViewLineage(store).verdicts(shard, offset, offset + 1).get(offset, APPLIED)
+        verdict = store.lineage.verdicts(shard, offset, offset + 1).get(offset, APPLIED)
     return verdict
 
 
@@ -156,7 +156,7 @@ class Publisher:
         for shard, labels in waiting.items():
             first, end = min(labels), max(labels) + 1
             self._store.wait_for(shard, end)
-            verdicts = ViewLineage(self._store).verdicts(shard, first, end)
+            verdicts = self._store.lineage.verdicts(shard, first, end)
             for offset, label in labels.items():
                 self._count(verdicts.get(offset, APPLIED), *label)
 

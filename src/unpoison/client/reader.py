@@ -25,7 +25,7 @@ def _when_ready(store: Store, shard: int, read: Callable[[], tuple[Head | None, 
             raise Unavailable(
                 f"the view is being rebuilt: shard {shard} {state}. Check that a journal runs, and try again."
             )
-        if not (store.drive and store.drive()):
+        if not store.step_journal():
             store.clock.sleep(0.02)
 
 

@@ -7,20 +7,15 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from unpoison.client import admin
 from unpoison.console.jobs import Jobs
 from unpoison.console.lists import Fields, Lists, Query, Wording
 from unpoison.console.spread import Spread
 from unpoison.core.commands import AnswerRequest, Dismiss, Recover, Target, Undo, build, decode_command
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Plan, Report
-from unpoison.core.prices import WhatIf
 from unpoison.core.progress import Progress
 from unpoison.core.reach import Reach
-from unpoison.history import sealed
-from unpoison.history.store import Store
-from unpoison.recovery import operator
-from unpoison.recovery.explanation import Costs
+from unpoison.recovery.operator import Operator
 
 T = TypeVar("T")
 
@@ -70,9 +65,9 @@ def _parsed(fields: Fields, kind: type[T]) -> T:
 
 
 class Api:
-    def __init__(self, store: Store, costs: Costs, wording: Wording, name: str) -> None:
-        self._store, self._costs, self._name = store, costs, name
-        self._lists, self._jobs = Lists(store, wording), Jobs[_Result]()
+    def __init__(self, operator: Operator, wording: Wording, name: str) -> None:
+        self._operator, self._name = operator, name
+        self._lists, self._jobs = Lists(operator, wording), Jobs[_Result]()
 
     def answer(self, method: str, path: list[str], fields: Fields) -> Fields | None:
         """None if there is no such thing to ask."""
@@ -116,7 +111,7 @@ class Api:
                 return self._start(lambda progress: self._plan(poison, progress))
             case ["plan-undo"]:
                 recovery = _parsed(fields, _Past).recovery
-                return self._start(lambda progress: _shown(operator.plan_undo(self._store, recovery, progress)))
+                return self._start(lambda progress: _shown(self._operator.plan_undo(recovery, progress)))
             case ["report"]:
                 recovery = _parsed(fields, _Past).recovery
                 return self._start(lambda _: self._report(recovery))
@@ -131,19 +126,18 @@ class Api:
         target = build(Target, actions=[poison.action], partition=poison.partition)
         reach, pricing = poison.reach, None
         if reach is None or not poison.priced:
-            pricing = operator.weigh(self._store, target, self._costs, WhatIf(), progress).pricing
+            pricing = self._operator.weigh(target, progress).pricing
             reach = reach or pricing.choice
-        return _shown(operator.plan(self._store, target.model_copy(update={"reach": reach}), progress), pricing=pricing)
+        return _shown(self._operator.plan(target.model_copy(update={"reach": reach}), progress), pricing=pricing)
 
     def _report(self, recovery: str) -> _Result:
-        stored = sealed.load(self._store.objects, admin.result_name(recovery), admin.Result)
-        if stored is None or "steps" not in stored.fields:
+        if (report := self._operator.stored_report(recovery)) is None:
             raise Refused(f"no report of {recovery!r} is stored yet.")
-        return _shown(msgspec.convert(stored.fields, Report))
+        return _shown(report)
 
     def _order(self, fields: Fields) -> Fields:
-        envelope = operator.envelope(self._store)
-        signature = {"id": envelope["id"], "by": f"{envelope['by']} at the console".strip()}
+        sender = self._operator.signature()
+        signature = {"id": sender["id"], "by": f"{sender['by']} at the console".strip()}
         command = decode_command(msgspec.json.encode(fields | signature))
         if not isinstance(command, Recover | Undo | AnswerRequest | Dismiss):
             raise Refused("the console sends only recover, undo, approve, reject and dismiss.")
@@ -151,7 +145,9 @@ class Api:
             raise Refused("a recovery from the console needs the `max_removed` and `max_effects` of its plan.")
 
         def send(progress: Progress) -> _Result:
-            done = operator.order(self._store, command, progress)
-            return _shown(msgspec.convert(done, Report)) if isinstance(command, Recover | Undo) else _Result({})
+            if isinstance(command, Recover | Undo):
+                return _shown(self._operator.carry_out(command, progress))
+            self._operator.send(command, progress)
+            return _Result({})
 
         return self._start(send)

@@ -9,10 +9,8 @@ from msgspec.structs import asdict
 
 from unpoison.core.effects import EffectRecord
 from unpoison.core.plans import Change, Plan
-from unpoison.history.store import Store
-from unpoison.records import approvals, effects
-from unpoison.records.findings import read_cases
-from unpoison.recovery import operator
+from unpoison.records import approvals
+from unpoison.recovery.operator import Operator
 
 T = TypeVar("T")
 Fields = dict[str, Any]
@@ -45,12 +43,12 @@ class Query(Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class Lists:
-    store: Store
+    operator: Operator
     wording: Wording
 
     def findings(self, query: Query) -> Fields:
         """Those that wait come first, and of them the surest, then the newest."""
-        cases = read_cases(self.store)[::-1]
+        cases = self.operator.findings()[::-1]
         cases.sort(key=lambda case: (_STATES.index(case.state), -case.finding.score))
         return {"waiting": sum(case.state in _STATES[:2] for case in cases)} | query.of(
             [case.fields() for case in cases],
@@ -59,18 +57,18 @@ class Lists:
         )
 
     def requests(self, query: Query) -> Fields:
-        return query.of(approvals.waiting(self.store), lambda one: (one.id, one.agent, one.name), self._request)
+        return query.of(self.operator.requests(), lambda one: (one.id, one.agent, one.name), self._request)
 
     def _request(self, request: approvals.Request) -> Fields:
         return asdict(request) | {
             "input": None if request.input is None else self.wording.value(request.input),
             "changes": [self.change(change, whole=True) for change in request.changes],
-            "findings": approvals.held_by(self.store, request),
+            "findings": self.operator.held_by(request),
         }
 
     def recoveries(self, query: Query) -> Fields:
         return query.of(
-            operator.history(self.store)[::-1],
+            self.operator.history()[::-1],
             lambda past: (past.id, past.by, past.why, *past.named),
             lambda past: asdict(past) | {"named": past.named[:3]},
         )
@@ -94,6 +92,5 @@ class Lists:
 
     def _effect(self, planned: EffectRecord) -> Fields:
         """As it stands now, so that the page follows its compensation."""
-        run = effects.run_of(self.store, planned.key, planned.id)
-        record = effects.record_of(self.store, run) if run else planned
+        record = self.operator.effect_now(planned)
         return asdict(record) | {"input": self.wording.value(record.input), "output": None}

@@ -14,7 +14,7 @@ from unpoison.console.lists import Wording
 from unpoison.console.server import Server
 from unpoison.core.errors import UnpoisonError
 from unpoison.runtime import mixups
-from unpoison.runtime.connection import open_swarm
+from unpoison.runtime.connection import open_connection
 from unpoison.runtime.serve.logs import start_logging
 from unpoison.runtime.serve.signals import stop_on_signals
 from unpoison.runtime.services import retry_outages
@@ -39,11 +39,11 @@ def run(settings: Settings, host: str, port: int, wording: Wording, announce: Ca
     with server:
         threading.Thread(target=server.serve_forever, args=(0.1,), name="unpoison-console", daemon=True).start()
         try:
-            if swarm := retry_outages(lambda: open_swarm(settings), stop):
+            if opened := retry_outages(lambda: open_connection(settings), stop):
                 name = f"swarm {settings.name}" if settings.kafka else "embedded swarm"
-                with swarm, closing(Api(swarm._store, swarm._options.costs, wording, name)) as server.api:
-                    mixups.require_own_history(swarm._store, settings)
-                    for doubt in mixups.doubts(swarm._store, settings):
+                with closing(opened), closing(Api(opened.operator, wording, name)) as server.api:
+                    mixups.require_own_history(opened.store, settings)
+                    for doubt in mixups.doubts(opened.store, settings):
                         logger.warning("%s", doubt)
                     announce(_link(host, server.server_address[1], "" if given else server.token))
                     stop.wait()

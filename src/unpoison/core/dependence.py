@@ -18,7 +18,7 @@ from unpoison.core.spans import OPEN, Span
 from unpoison.core.verdicts import Entry
 
 
-class Lineage(Protocol):
+class LineageQueries(Protocol):
     """Questions about the actions below given positions."""
 
     def entries(self, refs: Iterable[RecordRef], positions: Positions) -> list[Entry]: ...
@@ -64,7 +64,7 @@ class Closure:
 
     def __init__(
         self,
-        lineage: Lineage,
+        lineage: LineageQueries,
         recoveries: RecoveryIndex,
         layout: Layout,
         positions: Positions,

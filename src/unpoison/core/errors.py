@@ -11,6 +11,10 @@ class Unavailable(UnpoisonError):
     """A server or a service did not answer, or the view is being rebuilt. Trying again later may work."""
 
 
+class Pruned(Unavailable):
+    """Retention deleted history while it was being read. Starting again from what is kept now works."""
+
+
 class Refused(UnpoisonError):
     """An action or a command was turned down, and changed nothing."""
 

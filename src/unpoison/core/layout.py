@@ -44,6 +44,10 @@ class Layout:
     def _route(self, partition: str) -> int:
         return (murmur2(partition.encode()) & 0x7FFFFFFF) % self.shards
 
+    def only(self, shard: int, position: int) -> Positions:
+        """Positions that ask nothing of the other shards."""
+        return (0,) * shard + (position,) + (0,) * (self.shards - shard - 1)
+
     def token(self, shard: int, position: int) -> str:
         return f"{self._stems[shard]}.{position}"
 

@@ -68,10 +68,6 @@ def is_saga(identity: str) -> bool:
     return _ID.fullmatch(identity) is not None
 
 
-def ending_name(saga: str) -> str:
-    return f"ended:{saga}"
-
-
 def until_of(hint: bytes) -> float:
     try:
         return msgspec.json.decode(hint, type=Hint).until

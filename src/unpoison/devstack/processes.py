@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from unpoison.core.errors import Unavailable
+from unpoison.storage.clock import Clock
 
 if TYPE_CHECKING:
     import psutil
@@ -111,12 +111,7 @@ def log_tail(log: Path, lines: int = 25) -> str:
 
 
 def _all_exit(processes: Collection[Process], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while any(process.alive() for process in processes):
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(0.02)
-    return True
+    return Clock().wait_until(lambda: not any(process.alive() for process in processes), seconds, 0.02)
 
 
 def _start_time(process: "psutil.Process") -> float:

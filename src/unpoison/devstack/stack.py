@@ -2,7 +2,6 @@
 
 import os
 import sys
-import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.devstack import ports, probes, processes, programs, servers
 from unpoison.devstack.processes import Launch
 from unpoison.devstack.state import State
+from unpoison.storage.clock import Clock
 
 SERVICES = ("journal", "snapshotter", "detector", "replayer")
 
@@ -163,18 +163,17 @@ class LocalStack:
         return Launch([sys.executable, "-m", "unpoison", "serve", name], env)
 
     def _wait_until_ready(self, state: State, names: Sequence[str]) -> None:
-        deadline = time.monotonic() + _READY_SECONDS
         waiting = list(names)
-        while True:
-            waiting = [name for name in waiting if not self._is_ready(state, name)]
+
+        def all_ready() -> bool:
+            waiting[:] = [name for name in waiting if not self._is_ready(state, name)]
             for name in names:
                 if not state.running(name):
                     raise self._failure(name, "exited while the stack was starting")
-            if not waiting:
-                return
-            if time.monotonic() > deadline:
-                raise self._failure(waiting[0], f"was not ready after {_READY_SECONDS} s")
-            time.sleep(0.1)
+            return not waiting
+
+        if not Clock().wait_until(all_ready, _READY_SECONDS, 0.1):
+            raise self._failure(waiting[0], f"was not ready after {_READY_SECONDS} s")
 
     def _is_ready(self, state: State, name: str) -> bool:
         if name in SERVICES:

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from unpoison.core.layout import KeyRef
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import Held
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.segments import Warn
 from unpoison.history.snapshots import Bases, clean_bases, listed
 from unpoison.history.store import Store
@@ -32,7 +31,7 @@ def counted_bases(
     if not usable:
         return Bases()
     position, then = usable[-1].position, recoveries.held(usable[-1].round)[shard]
-    lineage, positions = ViewLineage(store), store.at(shard, end)
+    lineage, positions = store.lineage, store.layout.only(shard, end)
     key_refs = [key_ref for key_ref, (_, write) in live.items() if write < position]
     others = lineage.writes("n", [(key_ref, live[key_ref][0], position) for key_ref in key_refs], positions, 1)
     plain = [key_ref for key_ref, other in zip(key_refs, others, strict=True) if not other]

@@ -19,7 +19,7 @@ from itertools import groupby
 import msgspec
 import zstandard
 
-from unpoison.core.action import Action
+from unpoison.core.admission import Copy, FirstCopy
 from unpoison.core.layout import KeyRef, position_of
 from unpoison.core.rounds import RefusedLink
 from unpoison.core.verdicts import Verdict
@@ -30,10 +30,6 @@ _PLAIN_BITS = 64
 
 Row = tuple[int, bool, bytes]
 """An offset, whether the action was accepted, and its record (if it was refused, only its id and links)."""
-Copy = tuple[str, int]
-"""A partition and an offset."""
-Indexed = tuple[int, Action, bool, bytes, tuple[Copy, ...]]
-"""A row, with its action and all copies of its id so far."""
 
 _encode = msgspec.json.encode
 _pack = msgspec.msgpack.encode
@@ -76,7 +72,7 @@ class Indexer:
         self._rows: list[Row] = []
         self._compress = compressor.compress
 
-    def actions(self, actions: Iterable[Indexed]) -> None:
+    def actions(self, actions: Iterable[FirstCopy]) -> None:
         """A journal's hottest loop, which is why it spells names out and calls little."""
         line, row, fields = self.lines.append, self._rows.append, self.fields
         for offset, action, accepted, record, copies in actions:

@@ -10,15 +10,15 @@ from unpoison.core import spans
 from unpoison.core.action import Read
 from unpoison.core.decoder import decode_accepted
 from unpoison.core.errors import HistoryGap
-from unpoison.core.layout import KeyRef, Positions, RecordRef
+from unpoison.core.layout import KeyRef, Layout, Positions, RecordRef
 from unpoison.core.reach import LinkKind
 from unpoison.core.rounds import RefusedLink
 from unpoison.core.spans import Span
 from unpoison.core.verdicts import Entry, Verdict
 from unpoison.history import blobs, index
 from unpoison.history.index import DIGITS, PAGE_RECORDS
-from unpoison.history.store import Store
-from unpoison.storage.view import Range
+from unpoison.storage.objects import Objects
+from unpoison.storage.view import Range, View
 
 T = TypeVar("T")
 
@@ -36,10 +36,12 @@ def _number(tail: str, field: int = 0) -> int:
     return int(tail[field * DIGITS : (field + 1) * DIGITS], 16)
 
 
-class ViewLineage:
-    def __init__(self, store: Store) -> None:
-        self._store, self._view, self._layout = store, store.view, store.layout
-        self._shards = range(store.layout.shards)
+class Lineage:
+    """Each `Store` has one, as `store.lineage`."""
+
+    def __init__(self, view: View, objects: Objects, layout: Layout) -> None:
+        self._view, self._objects, self._layout = view, objects, layout
+        self._shards = range(layout.shards)
 
     def _ranges(self, ranges: Sequence[tuple[int, Range]], positions: Positions) -> list[list[str]]:
         by_shard: dict[int, list[Range]] = defaultdict(list)
@@ -87,15 +89,15 @@ class ViewLineage:
 
     def verdicts(self, shard: int, start: int, end: int) -> dict[int, Verdict]:
         """The verdicts between two positions that are anything but plainly applied."""
-        (tails,) = self._tails([(shard, "x", start, end)], self._store.at(shard, end))
+        (tails,) = self._tails([(shard, "x", start, end)], self._layout.only(shard, end))
         return {_number(tail): _decode_verdict(tail[DIGITS:]) for tail in tails}
 
     def verdicts_at(self, shard: int, offsets: Sequence[int], position: int) -> dict[int, Verdict]:
-        answers = self._tails([(shard, "x", at, at + 1) for at in offsets], self._store.at(shard, position))
+        answers = self._tails([(shard, "x", at, at + 1) for at in offsets], self._layout.only(shard, position))
         return {_number(tail): _decode_verdict(tail[DIGITS:]) for tails in answers for tail in tails}
 
     def refused_links(self, shard: int, position: int) -> list[RefusedLink]:
-        (lines,) = self._ranges([(shard, ("t", "u", 1 << 31))], self._store.at(shard, position))
+        (lines,) = self._ranges([(shard, ("t", "u", 1 << 31))], self._layout.only(shard, position))
         found = (msgspec.json.decode(line[1:], type=RefusedLink) for line in lines)
         return [link for link in found if link.offset < position]
 
@@ -111,7 +113,7 @@ class ViewLineage:
 
     def _entry(self, shard: int, row: index.Row) -> Entry:
         offset, accepted, record = row
-        return Entry(shard, offset, blobs.expand(self._store.objects, decode_accepted(record)), accepted)
+        return Entry(shard, offset, blobs.expand(self._objects, decode_accepted(record)), accepted)
 
     def stream(self, refs: Iterable[RecordRef], positions: Positions, *, missing_ok: bool = False) -> Iterator[Entry]:
         """The entries of these records, in log order, shard by shard."""

@@ -13,7 +13,6 @@ from unpoison.core.layout import KeyRef, Positions, RecordRef, position_of
 from unpoison.core.reach import links
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.verdicts import Entry
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.snapshots import base_contents
 from unpoison.history.store import Store
 
@@ -43,7 +42,7 @@ class Chain(Struct):
 class Provenance:
     def __init__(self, store: Store, recoveries: RecoveryIndex, positions: Positions) -> None:
         self._store, self._recoveries, self._positions = store, recoveries, positions
-        self._lineage = ViewLineage(store)
+        self._lineage = store.lineage
 
     def _live(self, shard: int, offset: int, position: int) -> bool:
         return offset >= self._recoveries.horizon[shard] and bool(
@@ -71,7 +70,7 @@ class Provenance:
 
     def _writers(self, partition: str, position: int) -> Iterator[Entry]:
         shard = self._store.layout.shard_of(partition)
-        positions = self._store.at(shard, min(position, self._positions[shard]))
+        positions = self._store.layout.only(shard, min(position, self._positions[shard]))
         return self._lineage.stream(
             (ref for ref, _ in self._lineage.later({partition: self._recoveries.horizon[shard] - 1}, positions)),
             positions,

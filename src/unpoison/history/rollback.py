@@ -8,7 +8,7 @@ from unpoison.core.layout import KeyRef, Positions
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import Held
 from unpoison.history.counters import counted_bases
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.lineage import Lineage
 from unpoison.history.segments import Warn
 from unpoison.history.snapshots import Bases, clean_bases
 from unpoison.history.store import Store
@@ -21,7 +21,7 @@ def rollback(
     store: Store, recoveries: RecoveryIndex, shard: int, key_refs: Collection[KeyRef], held: Held, end: int, warn: Warn
 ) -> State:
     """The values of some keys at position `end`, without `held`."""
-    lineage, positions, horizon = ViewLineage(store), store.at(shard, end), recoveries.base(shard, end).position
+    lineage, positions, horizon = store.lineage, store.layout.only(shard, end), recoveries.base(shard, end).position
     resets = _last_live_resets(lineage, positions, key_refs, held, horizon, end)
     state: State = dict.fromkeys(key_refs, ABSENT)
     starts = {key_ref: resets.get(key_ref, horizon) for key_ref in key_refs}
@@ -56,7 +56,7 @@ def rollback(
 
 
 def _last_live_resets(
-    lineage: ViewLineage, positions: Positions, key_refs: Collection[KeyRef], held: Held, start: int, end: int
+    lineage: Lineage, positions: Positions, key_refs: Collection[KeyRef], held: Held, start: int, end: int
 ) -> dict[KeyRef, int]:
     found: dict[KeyRef, int] = {}
     asked, count = [(key_ref, start, end) for key_ref in key_refs], 2

@@ -7,9 +7,9 @@ from unpoison.core.layout import KeyRef
 from unpoison.core.rounds import ExposedSpans, Member, Part
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
+from unpoison.storage.board import notes
 
 PART_ITEMS = 1000
-_NOTE = "parts"
 _LOOK_SECONDS = 0.1
 _PATIENCE_SECONDS = 20
 
@@ -45,15 +45,19 @@ class Parts:
 
     def _wait_for_journals(self) -> None:
         """Only a courtesy: a journal that has not read the parts does so at its barrier."""
-        view, clock = self._store.view, self._store.clock
+        board, clock = self._store.board, self._store.clock
         note = f"{self._staging}/{self._rounds.recoveries.preloaded(self._staging)}".encode()
-        view.post(_NOTE, note)
-        deadline = clock.ticks() + _PATIENCE_SECONDS
-        for shard in range(self._store.layout.shards):
-            while view.posted(f"{_NOTE}:{shard}") != note and view.posted(_NOTE) == note and clock.ticks() < deadline:
-                if not (self._store.drive and self._store.drive()):
-                    clock.sleep(0.01)
-        view.post(_NOTE, None)
+        board.post(notes.PARTS, note)
+
+        def have_read() -> bool:
+            self._store.step_journal()
+            shards = range(self._store.layout.shards)
+            return board.posted(notes.PARTS) != note or all(
+                board.posted(notes.parts_read(one)) == note for one in shards
+            )
+
+        clock.wait_until(have_read, _PATIENCE_SECONDS, 0.01)
+        board.post(notes.PARTS, None)
 
 
 class PartLoader:
@@ -66,15 +70,15 @@ class PartLoader:
 
     def step(self, shards: Iterable[int]) -> bool:
         """Read one part. Returns whether there was one."""
-        view, now = self._store.view, self._store.clock.ticks()
+        board, now = self._store.board, self._store.clock.ticks()
         if self._note is None and now - self._looked >= _LOOK_SECONDS:
-            self._note, self._looked = view.posted(_NOTE), now
+            self._note, self._looked = board.posted(notes.PARTS), now
         if self._note is None:
             return False
         staging, _, parts = self._note.decode().partition("/")
         if self._rounds.preload(staging, int(parts)):
             return True
         for shard in shards:
-            view.post(f"{_NOTE}:{shard}", self._note)
+            board.post(notes.parts_read(shard), self._note)
         self._note = None
         return False

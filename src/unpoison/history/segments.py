@@ -7,7 +7,6 @@ from contextlib import closing
 from unpoison.core.errors import Corrupt, HistoryGap, Unavailable
 from unpoison.core.verdicts import Verdict
 from unpoison.history.archive import Archive, Segment
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
 from unpoison.storage.log import Fetched, Topic
 from unpoison.storage.view import require
@@ -41,7 +40,7 @@ def fetch(store: Store, topic: Topic, shard: int, start: int, end: int) -> Gener
 class SegmentReader:
     def __init__(self, store: Store, warn: Warn = logger.warning) -> None:
         self._store, self._warn = store, warn
-        self._lineage = ViewLineage(store)
+        self._lineage = store.lineage
 
     def archived(self, shard: int, start: int, end: int) -> Iterator[Segment]:
         """As much as the archive has without a break."""
@@ -77,7 +76,7 @@ class SegmentReader:
     def _verdicts(self, shard: int, start: int, end: int) -> dict[int, Verdict]:
         """The log may outlast their pruning, and a refused record would then pass for applied."""
         verdicts, head = self._lineage.verdicts(shard, start, end), self._store.view.heads()[shard]
-        require(shard, head.position if head else None, self._store.at(shard, end))
+        require(shard, head.position if head else None, self._store.layout.only(shard, end))
         if head and head.kept > start:
             raise HistoryGap(f"shard {shard}: offsets {start} to {head.kept - 1} are pruned; nothing was changed.")
         return verdicts

@@ -6,15 +6,14 @@ from collections.abc import Iterator
 from msgspec import Raw
 
 from unpoison.core import fold
-from unpoison.core.errors import HistoryGap, Unavailable
+from unpoison.core.clean_snapshots import Snapshot
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.rounds import first_differences
 from unpoison.history import layers, sealed
 from unpoison.history.layers import Layer, Row
 from unpoison.history.replay import live_ops, replay
-from unpoison.history.round_store import RoundStore
 from unpoison.history.segments import SegmentReader
-from unpoison.history.snapshots import Manifest, Snapshot
+from unpoison.history.snapshots import Manifest
 from unpoison.history.store import Store
 
 MERGE_LAYERS = 16
@@ -26,13 +25,7 @@ logger = logging.getLogger(__name__)
 def take_snapshot(
     store: Store, recoveries: RecoveryIndex, last: Manifest | None, snapshot: Snapshot, trigger: str
 ) -> Manifest:
-    try:
-        changes = _changes(store, recoveries, last, snapshot)
-    except HistoryGap as gap:
-        shard = snapshot.shard
-        if RoundStore(store).refresh().horizon[shard] > recoveries.base(shard, snapshot.position).position:
-            raise Unavailable(f"shard {shard} was pruned while {snapshot.name} was being taken.") from gap
-        raise
+    changes = _changes(store, recoveries, last, snapshot)
     # Chunks first: a crash then leaves unused chunks, never a manifest that points at nothing.
     layer = layers.write(store.objects, snapshot.name, _rows(changes), level=0)
     stack = _merge(store, snapshot, [*(last.layers if last else ()), *([layer] if layer.chunks else ())])

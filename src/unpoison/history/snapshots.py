@@ -7,30 +7,20 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
+from unpoison.core.clean_snapshots import CleanSnapshots, Snapshot
 from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.core.fold import ABSENT, State, from_json
 from unpoison.core.layout import KeyRef, Positions
 from unpoison.core.recovery_index import RecoveryIndex
-from unpoison.core.rounds import Held, Horizon, first_differences
+from unpoison.core.rounds import Held, Horizon
 from unpoison.history import layers, sealed
 from unpoison.history.layers import Layer
 from unpoison.history.segments import Warn
 from unpoison.history.store import Store
+from unpoison.storage.board import notes
 from unpoison.storage.objects import Objects
 
 _NAME = re.compile(r"(\d{15})-(\d{10})")
-
-
-class Snapshot(Struct, frozen=True, order=True):
-    """One shard's state below `position`, without what was held out after `round`."""
-
-    shard: int
-    position: int
-    round: int
-
-    @property
-    def name(self) -> str:
-        return f"snapshots/{self.shard}/{self.position:015d}-{self.round:010d}"
 
 
 class Manifest(Struct, kw_only=True):
@@ -67,11 +57,11 @@ def base_contents(objects: Objects, shard: int, horizon: Horizon) -> Iterator[tu
 
 def request(store: Store, positions: Positions) -> None:
     """Ask the snapshotters for snapshots that reach `positions`."""
-    store.view.post("snapshot", msgspec.json.encode(positions))
+    store.board.post(notes.SNAPSHOT_REQUEST, msgspec.json.encode(positions))
 
 
 def requested(store: Store) -> Positions:
-    note = store.view.posted("snapshot")
+    note = store.board.posted(notes.SNAPSHOT_REQUEST)
     return msgspec.json.decode(note, type=tuple[int, ...]) if note else (0,) * store.layout.shards
 
 
@@ -100,16 +90,9 @@ def clean_bases(
     """
     bases = Bases()
     pending = set(key_refs)
-    differences: dict[int, dict[KeyRef, int]] = {}
-    horizon = recoveries.base(shard, end)
+    choice = CleanSnapshots(recoveries, shard, held, end)
     for snapshot in reversed(taken or listed(objects, shard)) if pending else ():
-        if not horizon.position <= snapshot.position <= end or snapshot.round > recoveries.decided:
-            continue
-        if snapshot.round not in differences:
-            differences[snapshot.round] = first_differences(recoveries.held(snapshot.round)[shard], held)
-        # Below the horizon, what its snapshot holds out is held out for good, even for a view that folds old rounds again.
-        differs = {} if snapshot == Snapshot(shard, horizon.position, horizon.round) else differences[snapshot.round]
-        if not (clean := [key_ref for key_ref in pending if snapshot.position <= differs.get(key_ref, end)]):
+        if not (clean := choice.clean_keys(snapshot, pending)):
             continue
         try:
             found = manifest(objects, snapshot)
@@ -123,10 +106,10 @@ def clean_bases(
         pending.difference_update(clean)
         if not pending:
             break
-    if pending and horizon.position:
+    if pending and choice.oldest.position:
         raise HistoryGap(
-            f"shard {shard}: offsets 0 to {horizon.position - 1} are pruned, and their snapshot cannot be restored; nothing "
-            f"was changed. Restore {Snapshot(shard, horizon.position, horizon.round).name} and its chunks from a backup."
+            f"shard {shard}: offsets 0 to {choice.oldest.position - 1} are pruned, and their snapshot cannot be restored; "
+            f"nothing was changed. Restore {choice.oldest.name} and its chunks from a backup."
         )
     for key_ref in pending:
         bases.values[key_ref], bases.positions[key_ref] = ABSENT, 0

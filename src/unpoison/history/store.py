@@ -1,7 +1,8 @@
 """One swarm's log, view and objects, and the waiting that everyone does on them."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol
 
 import msgspec
 
@@ -10,6 +11,8 @@ from unpoison.core.layout import Layout, Positions, RecordRef
 from unpoison.core.redaction import Redact
 from unpoison.core.verdicts import Verdict
 from unpoison.history import sealed
+from unpoison.history.lineage import Lineage
+from unpoison.storage.board import Board
 from unpoison.storage.clock import Clock
 from unpoison.storage.log import Log
 from unpoison.storage.objects import Objects
@@ -22,6 +25,16 @@ class _Identity(msgspec.Struct, kw_only=True):
     shards: int
 
 
+class LocalJournal(Protocol):
+    """Embedded, whoever waits for the view runs the journal."""
+
+    def step(self) -> bool:
+        """Returns whether a shard moved."""
+
+    def fold_now(self, ref: RecordRef, record: bytes) -> Verdict | None:
+        """Fold a record that this process has just appended. Most often that gives its verdict at once."""
+
+
 @dataclass
 class Store:
     log: Log
@@ -29,19 +42,26 @@ class Store:
     objects: Objects
     clock: Clock = field(default_factory=Clock)
     timeout_seconds: float = 30
-    drive: Callable[[], bool] | None = None
-    """Embedded, whoever waits for the view runs the journal. Returns whether a shard moved."""
-    fold_now: Callable[[RecordRef, bytes], Verdict | None] | None = None
-    """Embedded, a publisher hands its record straight to the journal, and most often gets the verdict at once."""
+    embedded: bool = False
+    """Whether the services run inside the agents' processes."""
+    local_journal: LocalJournal | None = None
     redact: Redact | None = None
 
     @property
     def layout(self) -> Layout:
         return self.log.layout
 
-    def at(self, shard: int, position: int) -> Positions:
-        """Positions that ask nothing of the other shards."""
-        return (0,) * shard + (position,) + (0,) * (self.layout.shards - shard - 1)
+    @property
+    def board(self) -> Board:
+        return self.view.board
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        return Lineage(self.view, self.objects, self.layout)
+
+    def step_journal(self) -> bool:
+        """Embedded, fold what is new in the log. Returns whether a shard moved."""
+        return self.local_journal is not None and self.local_journal.step()
 
     def bind(self) -> None:
         """Record the log's identity beside its history, or check that it is the one recorded."""
@@ -60,9 +80,9 @@ class Store:
         """Whether the view of a shard gets to `position` in time."""
         deadline = self.clock.ticks() + timeout_seconds
         while True:
-            busy = self.drive is not None and self.drive()
+            busy = self.step_journal()
             left = max(deadline - self.clock.ticks(), 0)
-            if self.view.wait(shard, position, 0 if busy else min(left, 0.005 if self.drive else 1)):
+            if self.view.wait(shard, position, 0 if busy else min(left, 0.005 if self.local_journal else 1)):
                 return True
             if not left:
                 return False

@@ -7,7 +7,6 @@ from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused, Tainted, UnpoisonError
 from unpoison.core.verdicts import Verdict
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
 from unpoison.langgraph.marks import Mark, MarkChecker, Need, numbered, round_of
 
@@ -86,7 +85,7 @@ class Outbox:
         if sent := self._sent:
             self._sent, end = {}, max(sent) + 1
             self._store.wait_for(self._shard, end)
-            for offset, verdict in sorted(ViewLineage(self._store).verdicts(self._shard, min(sent), end).items()):
+            for offset, verdict in sorted(self._store.lineage.verdicts(self._shard, min(sent), end).items()):
                 if offset in sent:
                     self.raise_if_refused(sent[offset], verdict.first or verdict)
 

@@ -38,12 +38,7 @@ class Check(Struct, frozen=True):
 
 
 def _soon(store: Store, condition: Callable[[], bool]) -> bool:
-    deadline = store.clock.ticks() + _WATCH_SECONDS
-    while not condition():
-        if store.clock.ticks() > deadline:
-            return False
-        store.clock.sleep(0.1)
-    return True
+    return store.clock.wait_until(condition, _WATCH_SECONDS, 0.1)
 
 
 def _ago(store: Store, time: float) -> str:

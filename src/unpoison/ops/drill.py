@@ -5,14 +5,13 @@ from typing import Any
 
 from msgspec import Struct
 
-from unpoison.core.commands import TakeSnapshot
 from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import UnpoisonError
 from unpoison.core.own_partitions import DRILL
 from unpoison.core.plans import Report, Strategy
 from unpoison.core.progress import Progress
 from unpoison.history import snapshots
-from unpoison.recovery import operator
+from unpoison.recovery.operator import Operator
 from unpoison.sdk.swarm import Swarm
 
 _RATES, *_READERS = _PARTITIONS = [f"{DRILL}/{number}" for number in range(4)]
@@ -36,8 +35,8 @@ def _expect(what: str, found: object, expected: object) -> None:
 
 
 class Drill:
-    def __init__(self, swarm: Swarm) -> None:
-        self._swarm, self._store = swarm, swarm._store
+    def __init__(self, swarm: Swarm, operator: Operator) -> None:
+        self._swarm, self._operator, self._store = swarm, operator, operator.store
         self._run = self._store.clock.secret()[:10]
         """The key that this drill uses in each partition, so that two drills can overlap."""
         self._reversed: list[EffectRecord] = []
@@ -47,7 +46,7 @@ class Drill:
         clock, checks = self._store.clock, []
         began = clock.ticks()
         # The snapshots come first, because asking for a new one makes the snapshotter replace a damaged one.
-        stages: list[tuple[str, Callable[[], str]]] = [
+        steps: list[tuple[str, Callable[[], str]]] = [
             ("restore the snapshots", self._restore),
             ("plant poison", self._plant),
             ("recover by replay", self._replay),
@@ -56,10 +55,10 @@ class Drill:
             ("recover by rollback", lambda: self._took(self._recover("rollback"))),
             ("undo again", self._undo),
         ]
-        for number, (name, activity) in enumerate(stages):
-            progress(name, number, len(stages))
+        for number, (name, check) in enumerate(steps):
+            progress(name, number, len(steps))
             try:
-                checks.append(Check(name, True, activity()))
+                checks.append(Check(name, True, check()))
             except UnpoisonError as error:
                 checks.append(Check(name, False, str(error)))
                 if number:  # Each of the later ones builds on the last.
@@ -89,7 +88,7 @@ class Drill:
         for partition in _PARTITIONS:
             with swarm.thread("drill", partition=partition).step("prepare") as step:
                 step.set(key, 1)
-        operator.order(self._store, TakeSnapshot(**operator.envelope(self._store)))
+        self._operator.take_snapshots()
         with swarm.thread("drill", partition=_RATES).step("poison") as step:
             step.set(key, 1000)
         self._poison = step.id

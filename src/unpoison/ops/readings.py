@@ -15,10 +15,10 @@ from unpoison.core.own_partitions import DRILL, EFFECT_PARTITIONS
 from unpoison.core.policy import State, state_of
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.history import sealed
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.segments import fetch
 from unpoison.history.store import Store
 from unpoison.records import approvals, effects, findings
+from unpoison.storage.board import notes
 
 ServiceName = Literal["journal", "snapshotter", "detector", "replayer"]
 BEAT_SECONDS = 1.0
@@ -43,11 +43,11 @@ class _Result(Struct):
 
 def beat(store: Store, service: str) -> None:
     """Each beat differs from the last. A reader waits for a change, so no two clocks need agree."""
-    store.view.post(f"alive/v1/{service}", store.clock.secret().encode())
+    store.board.post(notes.heartbeat(service), store.clock.secret().encode())
 
 
 def last_beat(store: Store, service: str) -> bytes | None:
-    return store.view.posted(f"alive/v1/{service}")
+    return store.board.posted(notes.heartbeat(service))
 
 
 def view_positions(store: Store) -> Positions:
@@ -94,7 +94,7 @@ class Refusals:
         self._counted = self._counted or list(self._store.log.ends("actions"))
         for shard, position in enumerate(view_positions(self._store)):
             if position > self._counted[shard]:
-                for verdict in ViewLineage(self._store).verdicts(shard, self._counted[shard], position).values():
+                for verdict in self._store.lineage.verdicts(shard, self._counted[shard], position).values():
                     if verdict.reason:
                         self._counts[verdict.reason] += 1
                 self._counted[shard] = position
@@ -137,7 +137,7 @@ class Effects:
                 for key, data in read_prefix(store, partition, "")[1].items():
                     self._note(key, runs(key, data))
         else:
-            lineage = ViewLineage(store)
+            lineage = store.lineage
             after = {partition: self._read[store.layout.shard_of(partition)] - 1 for partition in EFFECT_PARTITIONS}
             entries = lineage.stream([ref for ref, _ in lineage.later(after, positions)], positions, missing_ok=True)
             for key in {op.key for entry in entries for op in entry.action.ops}:

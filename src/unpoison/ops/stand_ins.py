@@ -19,7 +19,6 @@ from unpoison.core.reach import links
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.spans import OPEN, Span
 from unpoison.history import sealed
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.provenance import Provenance
 from unpoison.history.store import Store
 
@@ -31,7 +30,7 @@ class StandIns:
 
     def __init__(self, store: Store, recoveries: RecoveryIndex, positions: Positions) -> None:
         self._layout, self._positions, self._held = store.layout, positions, recoveries.held(recoveries.round)
-        self._lineage, self._provenance = ViewLineage(store), Provenance(store, recoveries, positions)
+        self._lineage, self._provenance = store.lineage, Provenance(store, recoveries, positions)
         self._left_out: dict[str, list[RecordRef]] = defaultdict(list)
         self._wanted: list[RecordRef] = []
         self._reads: list[set[Read]] = [set() for _ in positions]

@@ -12,6 +12,7 @@ from unpoison.core.own_partitions import APPROVALS
 from unpoison.core.plans import Change
 from unpoison.history.store import Store
 from unpoison.records import quarantine
+from unpoison.storage.board import notes
 
 
 class Request(Struct, kw_only=True):
@@ -38,12 +39,12 @@ class Answer(Struct, kw_only=True):
 
 
 def answer_name(request: str) -> str:
-    """Both of the object that keeps an answer, and of the note that shows it to the agent."""
+    """Of the object that keeps an answer."""
     return f"answers/{request.encode().hex()[:200]}"
 
 
 def answer_to(store: Store, request: str) -> Answer | None:
-    note = store.view.posted(answer_name(request))
+    note = store.board.posted(notes.answer(request))
     return msgspec.json.decode(note, type=Answer) if note else None
 
 

@@ -12,12 +12,7 @@ from unpoison.core.effects import Compensation, EffectEvent, EffectEventName, Ef
 from unpoison.core.own_partitions import EFFECT_PARTITIONS, in_ledger, ledger_partition
 from unpoison.core.verdicts import Entry
 from unpoison.history.store import Store
-
-QUEUE = "compensations"
-"""The note that lists the removed effects that may still need undoing, latest first."""
-BEGUN, ENDED = "notices-begun", "notices-ended"
-"""The replayer posts one mark under the first before any compensations, and under the second after them. It starts with
-the round. If the two differ, the compensations are incomplete: they are being posted, or the board was lost on the way."""
+from unpoison.storage.board import notes
 
 _ERROR_CHARACTERS = 1000
 
@@ -51,12 +46,8 @@ def append(
     return identity
 
 
-def compensation_note(intent: str) -> str:
-    return f"removed:{intent}"
-
-
 def compensation_of(store: Store, intent: str) -> Compensation | None:
-    note = store.view.posted(compensation_note(intent))
+    note = store.board.posted(notes.compensation(intent))
     return msgspec.json.decode(note, type=Compensation) if note else None
 
 
@@ -67,12 +58,12 @@ def compensations_posted(store: Store) -> bool:
         return False
     if not (shown := max(rounds)):
         return True
-    mark = store.view.posted(ENDED)
-    return mark is not None and mark == store.view.posted(BEGUN) and int(mark.split()[0]) >= shown
+    mark = store.board.posted(notes.COMPENSATIONS_ENDED)
+    return mark is not None and mark == store.board.posted(notes.COMPENSATIONS_BEGUN) and int(mark.split()[0]) >= shown
 
 
 def queue(store: Store) -> list[Compensation]:
-    return msgspec.json.decode(store.view.posted(QUEUE) or b"[]", type=list[Compensation])
+    return msgspec.json.decode(store.board.posted(notes.COMPENSATION_QUEUE) or b"[]", type=list[Compensation])
 
 
 def record_of(store: Store, run: EffectRun) -> EffectRecord:

@@ -14,9 +14,8 @@ from unpoison.history.round_store import RoundStore
 from unpoison.history.segments import fetch
 from unpoison.history.store import Store
 from unpoison.records.decisions import Decision, Decisions
+from unpoison.storage.board import notes
 
-_CHECKED = "detector/checked/v1"
-_RULES_APPLIED = "policy/judged/v1"
 _RULES_SECONDS = 2
 _POLL_SECONDS = 0.01
 _decode = msgspec.json.Decoder(Finding).decode
@@ -47,11 +46,12 @@ def decisions(store: Store) -> Decisions:
 def read_cases(store: Store) -> list[Case]:
     """Every finding with its state, oldest first."""
     found = read_findings(store)
-    if store.drive is not None:
+    if store.embedded:
         # The replayer may have started with this very process.
-        end, deadline = store.log.ends("findings")[0], store.clock.ticks() + _RULES_SECONDS
-        while int(store.view.posted(_RULES_APPLIED) or 0) < end and store.clock.ticks() < deadline:
-            store.clock.sleep(_POLL_SECONDS)
+        end = store.log.ends("findings")[0]
+        store.clock.wait_until(
+            lambda: int(store.board.posted(notes.RULES_APPLIED) or 0) >= end, _RULES_SECONDS, _POLL_SECONDS
+        )
     decided, recoveries = decisions(store).refresh(), RoundStore(store).refresh()
     cases = []
     for finding in found:
@@ -63,8 +63,8 @@ def read_cases(store: Store) -> list[Case]:
 
 def post_rules_applied(store: Store, position: int) -> None:
     """Embedded, say that policy has looked at every finding below `position`."""
-    if store.drive is not None and int(store.view.posted(_RULES_APPLIED) or 0) != position:
-        store.view.post(_RULES_APPLIED, str(position).encode())
+    if store.embedded and int(store.board.posted(notes.RULES_APPLIED) or 0) != position:
+        store.board.post(notes.RULES_APPLIED, str(position).encode())
 
 
 def publish_findings(store: Store, findings: Sequence[Finding]) -> None:
@@ -73,12 +73,12 @@ def publish_findings(store: Store, findings: Sequence[Finding]) -> None:
 
 def post_checked(store: Store, positions: Positions) -> None:
     """Say that every finding below `positions` is published."""
-    store.view.post(_CHECKED, msgspec.json.encode(positions))
+    store.board.post(notes.CHECKED, msgspec.json.encode(positions))
 
 
 def read_findings(store: Store) -> list[Finding]:
     """Each finding once, oldest first. Embedded, this first waits until all that is in the log has been checked."""
-    if store.drive is not None:
+    if store.embedded:
         _wait_until_checked(store, store.log.ends("actions"))
     findings: dict[str, Finding] = {}
     skipped = []
@@ -109,7 +109,7 @@ def _wait_until_checked(store: Store, positions: Positions) -> None:
     clock = store.clock
     last, moved = None, clock.ticks()
     while True:
-        note = store.view.posted(_CHECKED)
+        note = store.board.posted(notes.CHECKED)
         checked = msgspec.json.decode(note, type=Positions) if note else (0,) * len(positions)
         if not (behind := sum(max(end - position, 0) for position, end in zip(checked, positions, strict=True))):
             return

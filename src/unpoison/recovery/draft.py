@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from unpoison.core.commands import Target
 from unpoison.core.dependence import Closure
 from unpoison.core.effects import EffectRecord
-from unpoison.core.errors import Refused, Unavailable
+from unpoison.core.errors import Refused
 from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.own_partitions import READ_STAND_INS, UNATTRIBUTED, in_ledger
 from unpoison.core.plans import Plan, Removal, Strategy
@@ -13,41 +13,11 @@ from unpoison.core.progress import Progress
 from unpoison.core.recovery_index import Recovery, RecoveryIndex
 from unpoison.core.rounds import Member, first_differences
 from unpoison.core.verdicts import Entry
-from unpoison.history.lineage import ViewLineage
-from unpoison.history.round_store import RoundStore
+from unpoison.history.positions import strides
 from unpoison.history.store import Store
 from unpoison.records import effects
 from unpoison.recovery.redone import redone_for
 from unpoison.recovery.repair import Repair
-
-_STRIDE_RECORDS = 2000
-
-
-def current_positions(store: Store, rounds: RoundStore, *, whole_log: bool = True) -> Positions:
-    """Where the view stands, once it has applied every committed round and, if asked, all that is in the log."""
-    if whole_log:
-        store.catch_up()
-    heads = store.view.heads()
-    recoveries = rounds.refresh()
-    if last := recoveries.outcomes.get(recoveries.round):
-        behind = [shard for shard, head in enumerate(heads) if head is None or head.round < last.round]
-        for shard in behind:
-            store.wait_for(shard, last.barriers[shard] + 1)
-        if behind:
-            return current_positions(store, rounds, whole_log=False)
-    if any(head is None or head.position < head.ready_at for head in heads):
-        raise Unavailable("the view is being rebuilt. Try again shortly.")
-    return tuple(head.position for head in heads if head)
-
-
-def strides(start: Positions, end: Positions) -> Iterator[tuple[Positions, Positions]]:
-    """The way from some positions to later ones, in steps that fit in memory."""
-    if any(there < here for here, there in zip(start, end, strict=True)):
-        raise Unavailable("the view has fallen back and is being rebuilt. Try again shortly.")
-    while start != end:
-        step = tuple(min(here + _STRIDE_RECORDS, there) for here, there in zip(start, end, strict=True))
-        yield start, step
-        start = step
 
 
 def undoable(recoveries: RecoveryIndex, recovery: str) -> Recovery:
@@ -83,7 +53,7 @@ class Draft:
             store, recoveries, recoveries.held(recoveries.round, undoing), self.warnings.append, progress
         )
         self._store, self._recoveries, self._progress, self._undoing = store, recoveries, progress, undoing
-        self._lineage = ViewLineage(store)
+        self._lineage = store.lineage
         self._stale: set[KeyRef] = set()
         if undoing is not None:
             self._undo(undoable(recoveries, undoing))

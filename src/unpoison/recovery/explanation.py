@@ -15,7 +15,6 @@ from unpoison.core.progress import Progress
 from unpoison.core.reach import REACHES, Reach
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.verdicts import Entry
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
 from unpoison.recovery import past
 
@@ -45,7 +44,7 @@ class Explainer:
 
     def _closure(self, reach: Reach, *ignore: KeyRef) -> Closure:
         closure = Closure(
-            ViewLineage(self.store),
+            self.store.lineage,
             self.recoveries,
             self.store.layout,
             self.positions,

@@ -1,108 +1,154 @@
-"""What operators do: plan and look back here, and have the replayer act."""
+"""The operator API. The SDK, the command line and the console all call it.
+
+Plans and questions about the past are answered in this process. Whatever changes something is sent to the replayer.
+"""
 
 import getpass
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import msgspec
 
 from unpoison.client import admin
-from unpoison.core.commands import Command, Target
+from unpoison.core.commands import Command, Recover, TakeSnapshot, Target, Undo, build
+from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused, Unavailable
-from unpoison.core.plans import Explanation, Plan
+from unpoison.core.layout import Positions
+from unpoison.core.plans import Explanation, Plan, Report
 from unpoison.core.prices import WhatIf
 from unpoison.core.progress import Progress, quiet
-from unpoison.history.lineage import ViewLineage
+from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.history import sealed
+from unpoison.history.positions import current_positions
 from unpoison.history.provenance import Chain, Provenance
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
+from unpoison.history.verify import Verification, verify
+from unpoison.records import approvals, effects, findings
 from unpoison.recovery import past
-from unpoison.recovery.draft import Draft, current_positions
+from unpoison.recovery.draft import Draft
 from unpoison.recovery.explanation import Costs, Explainer
 from unpoison.recovery.selection import locate, named_refs
 from unpoison.recovery.strategy import faster_strategy
 
-
-def plan(
-    store: Store, target: Target, progress: Progress = quiet, costs: Costs | None = None, what_if: WhatIf | None = None
-) -> Plan:
-    """With `costs`, the plan also explains itself, which takes the sets of the other reaches too."""
-    rounds = RoundStore(store)
-    positions = current_positions(store, rounds)
-    draft = Draft(store, rounds.recoveries, positions, progress)
-    draft.name(named_refs(store, target, positions, progress), target)
-    draft.rebuild(faster_strategy(store, draft))
-    planned = draft.plan()
-    if costs:
-        explainer = Explainer(store, rounds.recoveries, positions, draft.named, target, progress)
-        planned.explanation = explainer.explain(draft.closure, costs, what_if or WhatIf())
-    return planned
+_Command = TypeVar("_Command", bound=Command)
 
 
-def weigh(store: Store, target: Target, costs: Costs, what_if: WhatIf, progress: Progress = quiet) -> Explanation:
-    """Counts and prices alone, to choose a reach by."""
-    rounds = RoundStore(store)
-    positions = current_positions(store, rounds)
-    named = named_refs(store, target, positions, progress)
-    return Explainer(store, rounds.recoveries, positions, named, target, progress).explain(None, costs, what_if)
+@dataclass(frozen=True)
+class Operator:
+    store: Store
+    costs: Costs
 
+    def now(self) -> tuple[RecoveryIndex, Positions]:
+        """The recoveries so far, and positions at which the view shows them and all that was in the log."""
+        rounds = RoundStore(self.store)
+        return rounds.recoveries, current_positions(self.store, rounds)
 
-def plan_undo(store: Store, recovery: str, progress: Progress = quiet) -> Plan:
-    rounds = RoundStore(store)
-    positions = current_positions(store, rounds)
-    draft = Draft(store, rounds.recoveries, positions, progress, undoing=recovery)
-    draft.rebuild(faster_strategy(store, draft))
-    return draft.plan()
+    def plan(self, target: Target, progress: Progress = quiet, what_if: WhatIf | None = None) -> Plan:
+        """With a `what_if`, even an empty one, the plan also explains itself. That takes the other reaches' sets too."""
+        recoveries, positions = self.now()
+        draft = Draft(self.store, recoveries, positions, progress)
+        draft.name(named_refs(self.store, target, positions, progress), target)
+        draft.rebuild(faster_strategy(self.store, draft))
+        planned = draft.plan()
+        if what_if:
+            explainer = Explainer(self.store, recoveries, positions, draft.named, target, progress)
+            planned.explanation = explainer.explain(draft.closure, self.costs, what_if)
+        return planned
 
+    def weigh(self, target: Target, progress: Progress = quiet) -> Explanation:
+        """Counts and prices alone, to choose a reach by."""
+        recoveries, positions = self.now()
+        named = named_refs(self.store, target, positions, progress)
+        return Explainer(self.store, recoveries, positions, named, target, progress).explain(None, self.costs, WhatIf())
 
-def history(store: Store) -> list[past.PastRecovery]:
-    return past.history(store.objects, RoundStore(store).refresh())
+    def plan_undo(self, recovery: str, progress: Progress = quiet) -> Plan:
+        draft = Draft(self.store, *self.now(), progress, undoing=recovery)
+        draft.rebuild(faster_strategy(self.store, draft))
+        return draft.plan()
 
+    def history(self) -> list[past.PastRecovery]:
+        return past.history(self.store.objects, RoundStore(self.store).refresh())
 
-def why(store: Store, action: str | None, partition: str | None, key: str | None, limit: int) -> Chain:
-    rounds = RoundStore(store)
-    positions = current_positions(store, rounds)
-    provenance = Provenance(store, rounds.recoveries, positions)
-    if action is not None and key is None:
-        return provenance.chain(locate(store, [action], partition, positions), None, limit)
-    if action is not None or partition is None or key is None:
-        raise Refused("ask why about either an action, or a key with its partition.")
-    return provenance.chain(provenance.contributors((partition, key), max(positions)), (partition, key), limit)
+    def past_recovery(self, recovery: str) -> past.PastRecovery:
+        if (found := next((one for one in self.history() if one.id == recovery), None)) is None:
+            raise Refused(f"there is no recovery {recovery!r}. `unpoison history` lists them.")
+        return found
 
+    def stored_report(self, command: str) -> Report | None:
+        result = sealed.load(self.store.objects, admin.result_name(command), admin.Result)
+        return msgspec.convert(result.fields, Report) if result and "steps" in result.fields else None
 
-def state_at(store: Store, partition: str | None, action: str) -> tuple[str, dict[str, object]]:
-    """A partition, by default the action's own, and its JSON values at that action."""
-    rounds, lineage = RoundStore(store), ViewLineage(store)
-    positions = current_positions(store, rounds)
-    is_there = any(name == partition for name, _ in lineage.find([action], positions)[action])
-    entry = lineage.entries(locate(store, [action], partition if is_there else None, positions), positions)[0]
-    partition = entry.action.partition if partition is None else partition
-    return partition, Provenance(store, rounds.recoveries, positions).state_at(partition, entry)
+    def why(self, action: str | None, partition: str | None, key: str | None, limit: int) -> Chain:
+        recoveries, positions = self.now()
+        provenance = Provenance(self.store, recoveries, positions)
+        if action is not None and key is None:
+            return provenance.chain(locate(self.store, [action], partition, positions), None, limit)
+        if action is not None or partition is None or key is None:
+            raise Refused("ask why about either an action, or a key with its partition.")
+        return provenance.chain(provenance.contributors((partition, key), max(positions)), (partition, key), limit)
 
+    def state_at(self, partition: str | None, action: str) -> tuple[str, dict[str, object]]:
+        """A partition, by default the action's own, and its JSON values at that action."""
+        store, (recoveries, positions) = self.store, self.now()
+        is_there = any(name == partition for name, _ in store.lineage.find([action], positions)[action])
+        entry = store.lineage.entries(locate(store, [action], partition if is_there else None, positions), positions)[0]
+        partition = entry.action.partition if partition is None else partition
+        return partition, Provenance(store, recoveries, positions).state_at(partition, entry)
 
-def envelope(store: Store, id: str | None = None, why: str = "") -> dict[str, Any]:
-    """The fields that every command has."""
-    try:
-        user = getpass.getuser()
-    except (KeyError, OSError):
-        user = ""
-    return {"id": id or f"r-{store.clock.secret()[:10]}", "by": user, "why": why}
+    def findings(self) -> list[findings.Case]:
+        return findings.read_cases(self.store)
 
+    def requests(self) -> list[approvals.Request]:
+        """The steps and effects that wait for a person or on a quarantine."""
+        return approvals.waiting(self.store)
 
-def order(store: Store, command: Command, progress: Progress = quiet) -> dict[str, Any]:
-    """Gives up when a journal stands still. The replayer would wait for it without end, saying that it is at work."""
-    looked = store.clock.ticks()
+    def held_by(self, request: approvals.Request) -> list[str]:
+        return approvals.held_by(self.store, request)
 
-    def watch(activity: str, done: int, total: int) -> None:
-        nonlocal looked
-        progress(activity, done, total)
-        if activity != admin.REPAIRED and store.clock.ticks() - looked > store.timeout_seconds:
-            try:
-                store.catch_up()
-            except Unavailable as error:
-                raise Unavailable(
-                    f"the command {command.id} is held up: {error} It may still take effect, and `unpoison history` "
-                    "shows whether it did."
-                ) from error
-            looked = store.clock.ticks()
+    def effects(self) -> list[EffectRecord]:
+        return effects.ledger(self.store)
 
-    return admin.send(store, msgspec.json.decode(command.model_dump_json(exclude_none=True)), watch)
+    def effect_now(self, planned: EffectRecord) -> EffectRecord:
+        """An effect of a plan or a report, with whatever has become of it since."""
+        run = effects.run_of(self.store, planned.key, planned.id)
+        return effects.record_of(self.store, run) if run else planned
+
+    def verify(self, progress: Progress = quiet) -> Verification:
+        return verify(self.store, lambda done, total: progress("folding the history", done, total))
+
+    def signature(self) -> dict[str, str]:
+        """A new command's id, and who sends it."""
+        try:
+            user = getpass.getuser()
+        except (KeyError, OSError):
+            user = ""
+        return {"id": f"r-{self.store.clock.secret()[:10]}", "by": user}
+
+    def command(self, kind: type[_Command], **fields: Any) -> _Command:
+        return build(kind, **self.signature() | fields)
+
+    def carry_out(self, command: Recover | Undo, progress: Progress = quiet) -> Report:
+        return msgspec.convert(self.send(command, progress), Report)
+
+    def take_snapshots(self, progress: Progress = quiet) -> list[dict[str, Any]]:
+        return list(self.send(self.command(TakeSnapshot), progress)["snapshots"])
+
+    def send(self, command: Command, progress: Progress = quiet) -> dict[str, Any]:
+        """Gives up when a journal stands still. The replayer would wait for it without end, saying that it is at work."""
+        store, looked = self.store, self.store.clock.ticks()
+
+        def watch(activity: str, done: int, total: int) -> None:
+            nonlocal looked
+            progress(activity, done, total)
+            if activity != admin.REPAIRED and store.clock.ticks() - looked > store.timeout_seconds:
+                try:
+                    store.catch_up()
+                except Unavailable as error:
+                    raise Unavailable(
+                        f"the command {command.id} is held up: {error} It may still take effect, and `unpoison history` "
+                        "shows whether it did."
+                    ) from error
+                looked = store.clock.ticks()
+
+        return admin.send(store, msgspec.json.decode(command.model_dump_json(exclude_none=True)), watch)

@@ -6,11 +6,11 @@ from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.redo_ids import redo_group, redo_id
 from unpoison.core.verdicts import Entry
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.lineage import Lineage
 
 
 def redos_of(
-    lineage: ViewLineage, recoveries: RecoveryIndex, originals: Collection[Entry], positions: Positions
+    lineage: Lineage, recoveries: RecoveryIndex, originals: Collection[Entry], positions: Positions
 ) -> dict[RecordRef, Entry]:
     """For each original that has one, its redo under any standing recovery."""
     ids = {
@@ -22,7 +22,7 @@ def redos_of(
     return {refs[entry.ref]: entry for entry in lineage.entries(refs, positions)}
 
 
-def redone_for(lineage: ViewLineage, recoveries: RecoveryIndex, recovery: str, positions: Positions) -> list[RecordRef]:
+def redone_for(lineage: Lineage, recoveries: RecoveryIndex, recovery: str, positions: Positions) -> list[RecordRef]:
     """What would count twice if a recovery were undone: its redone steps, and whatever was redone of those."""
     entries = lineage.entries([ref for ref, _, _ in lineage.children([redo_group(recovery)], positions)], positions)
     refs: list[RecordRef] = []

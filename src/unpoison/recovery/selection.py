@@ -9,7 +9,6 @@ from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.own_partitions import in_ledger, is_own, is_stand_in
 from unpoison.core.progress import Progress
 from unpoison.history.browse import Written, browse
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
 
 
@@ -21,7 +20,7 @@ def some(names: list[str], limit: int = 5) -> str:
 def locate(store: Store, ids: list[str], partition: str | None, positions: Positions) -> list[RecordRef]:
     refs: list[RecordRef] = []
     unknown = []
-    for identity, copies in ViewLineage(store).find(list(dict.fromkeys(ids)), positions).items():
+    for identity, copies in store.lineage.find(list(dict.fromkeys(ids)), positions).items():
         copies = [copy for copy in copies if partition in (None, copy[0])]
         # A misrouted record or a stand-in counts only where it is all there is of an id.
         copies = [

@@ -35,7 +35,7 @@ def checkup(settings: Settings) -> dict[str, Check]:
         if not settings.kafka:
             store = open_store(settings)
             try:
-                opened.callback(Embedded(store, settings).close)
+                store = opened.enter_context(closing(Embedded(store, settings))).store
             except UnpoisonError as error:
                 store.close()
                 return {"view": Check("failed", str(error))}

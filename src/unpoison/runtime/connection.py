@@ -2,14 +2,17 @@
 
 import inspect
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from unpoison.core.errors import UnpoisonError
 from unpoison.core.redaction import Redact
 from unpoison.recovery.explanation import Costs
+from unpoison.recovery.operator import Operator
 from unpoison.runtime.embedded import Embedded
 from unpoison.runtime.settings import Settings, load_settings
 from unpoison.runtime.stores import open_store
+from unpoison.sdk.connection import Connection
 from unpoison.sdk.options import Options
 from unpoison.sdk.swarm import Swarm
 
@@ -17,18 +20,25 @@ if TYPE_CHECKING:
     from unpoison.sdk.aio import Connecting
 
 
-def open_swarm(settings: Settings, redact: Redact | None = None) -> Swarm:
+def open_connection(settings: Settings, redact: Redact | None = None) -> Connection:
     if redact is not None and (not callable(redact) or inspect.iscoroutinefunction(redact)):
         raise UnpoisonError("`redact` must be a plain function that takes an action and returns it.")
-    store = open_store(settings)
-    store.redact = redact
-    try:
-        costs = Costs(settings.failure_cost, settings.step_cost, settings.second_cost)
-        options = Options(costs, settings.approve_irreversible, settings.approval_seconds)
-        return Swarm(store, options, store.close if settings.kafka else Embedded(store, settings).close)
-    except BaseException:
-        store.close()
-        raise
+    store = replace(open_store(settings), redact=redact)
+    close = store.close
+    if store.embedded:
+        try:
+            services = Embedded(store, settings)
+        except BaseException:
+            store.close()
+            raise
+        store, close = services.store, services.close
+    costs = Costs(settings.failure_cost, settings.step_cost, settings.second_cost)
+    options = Options(settings.approve_irreversible, settings.approval_seconds)
+    return Connection(store, Operator(store, costs), options, close)
+
+
+def open_swarm(settings: Settings, redact: Redact | None = None) -> Swarm:
+    return Swarm(open_connection(settings, redact))
 
 
 def connect(*, dir: str | os.PathLike[str] | None = None, redact: Redact | None = None) -> Swarm:

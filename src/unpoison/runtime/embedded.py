@@ -7,6 +7,7 @@ and works in the one process, of those that share the folder, that holds its loc
 import atexit
 import logging
 import threading
+from dataclasses import replace
 
 from unpoison.core.errors import UnpoisonError
 from unpoison.core.layout import RecordRef
@@ -48,9 +49,9 @@ class _SharedJournal:
 
 class Embedded:
     def __init__(self, store: Store, settings: Settings) -> None:
-        self._store, self._stop = store, threading.Event()
+        self._stop = threading.Event()
         journal = _SharedJournal(Journal(store), self._stop)
-        store.drive, store.fold_now = journal.step, journal.fold_now
+        store = self.store = replace(store, local_journal=journal)
         # A process may have died between writing the log and folding it.
         store.catch_up()
         self._services: dict[ServiceName, Service] = {name: make_service(name, store, settings) for name in _BACKGROUND}
@@ -65,7 +66,7 @@ class Embedded:
 
     def _run(self, name: ServiceName) -> None:
         try:
-            run(self._services[name], self._store, self._stop)
+            run(self._services[name], self.store, self._stop)
         except UnpoisonError as error:
             logger.error("the embedded %s has stopped: %s", name, error)
 
@@ -85,4 +86,4 @@ class Embedded:
         finally:
             for service in self._services.values():
                 service.close()
-            self._store.close()
+            self.store.close()

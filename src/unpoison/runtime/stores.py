@@ -52,7 +52,7 @@ def _embedded(settings: Settings) -> Store:
     folder = settings.dir.expanduser().absolute()
     log = SqliteLog(folder / "log.db", settings.shards)
     state = SqliteView(folder / f"view-{log.layout.log}-v{view.VERSION}.db", log.layout.shards)
-    return Store(log, state, FolderObjects(folder / "objects"), timeout_seconds=settings.timeout_seconds)
+    return Store(log, state, FolderObjects(folder / "objects"), timeout_seconds=settings.timeout_seconds, embedded=True)
 
 
 def _servers(settings: Settings, service: bool) -> Store:

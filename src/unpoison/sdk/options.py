@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from unpoison.core.errors import Refused
-from unpoison.recovery.explanation import Costs
 
 
 def seconds_of(value: object, what: str) -> float:
@@ -15,7 +14,6 @@ def seconds_of(value: object, what: str) -> float:
 
 @dataclass(frozen=True)
 class Options:
-    costs: Costs
     approve_irreversible: bool
     approval_seconds: float
 

@@ -13,10 +13,10 @@ from unpoison.core.layout import RecordRef
 from unpoison.core.redo_ids import redo_group, redo_id
 from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Entry
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import current_positions, undoable
+from unpoison.recovery.draft import undoable
 from unpoison.recovery.redone import redos_of
 from unpoison.recovery.selection import some
 from unpoison.sdk.step import BaseStep
@@ -60,7 +60,7 @@ class Redo:
         self._correct = {
             identity: to_plain(value, f"the correction of {identity!r}") for identity, value in correct.items()
         }
-        self._lineage, self._rounds = ViewLineage(store), RoundStore(store)
+        self._lineage, self._rounds = store.lineage, RoundStore(store)
         positions = current_positions(store, self._rounds)
         recoveries = self._rounds.recoveries
         members = undoable(recoveries, recovery).members()
@@ -154,7 +154,7 @@ class Redo:
         store, (shard, offset), partition = self._store, offer.entry.ref, offer.action.partition
         if (head := store.view.heads()[shard]) is None or head.position < head.ready_at:
             raise Unavailable("the view is being rebuilt. Try again shortly.")
-        positions, recoveries = store.at(shard, head.position), self._rounds.refresh(head.round)
+        positions, recoveries = store.layout.only(shard, head.position), self._rounds.refresh(head.round)
 
         def later(letter: str, key: str) -> Iterator[Entry]:
             (offsets,) = self._lineage.writes(letter, [((partition, key), offset + 1, head.position)], positions)

@@ -20,6 +20,7 @@ from unpoison.records import effects
 from unpoison.sdk.options import seconds_of
 from unpoison.sdk.pauses import Pauses, uninterrupted, wait, wait_async
 from unpoison.sdk.step import CURRENT, BaseStep, find_node, name_of, timestamp
+from unpoison.storage.board import notes
 
 if TYPE_CHECKING:
     from unpoison.sdk.thread import BaseThread
@@ -38,7 +39,7 @@ def _action(store: Store, saga: str, agent: str, name: SagaEventName, seconds: f
 def ending_of(thread: "BaseThread", saga: str, check: Callable[[], None]) -> Generator[float, None, Ending]:
     """Wait for a saga's end, and for the compensations that can be done here. `check` gives up by raising."""
     store = thread._store
-    while (note := store.view.posted(sagas.ending_name(saga))) is None:
+    while (note := store.board.posted(notes.saga_ending(saga))) is None:
         check()
         if read_key(store, (SAGAS, saga + ASKED))[1] is None:
             producer.publish(store, _action(store, saga, thread._agent, "ask", _QUESTION_SECONDS))

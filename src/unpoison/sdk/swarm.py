@@ -5,30 +5,27 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
-import msgspec
-
 from unpoison.client.producer import Published, Publisher
 from unpoison.client.reader import read_all, read_key, read_prefix
 from unpoison.core.commands import Recover, Target, Undo, build
 from unpoison.core.effects import EffectRecord, Mode
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Plan, Report, Strategy
-from unpoison.core.prices import WhatIf, what_if
+from unpoison.core.prices import what_if
 from unpoison.core.reach import Reach
 from unpoison.core.redo_ids import redo_group
 from unpoison.core.values import from_plain, from_stored, to_plain
 from unpoison.history.provenance import Chain
-from unpoison.history.store import Store
 from unpoison.records import effects
-from unpoison.recovery import operator
 from unpoison.recovery.past import PastRecovery
 from unpoison.recovery.selection import some
 from unpoison.sdk import tools
 from unpoison.sdk.bounds import Bounds
+from unpoison.sdk.connection import Connection
 from unpoison.sdk.effects.call import as_effect
 from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.effects.definition import Callback, Definition, for_users, origin_of
-from unpoison.sdk.options import Options, seconds_of
+from unpoison.sdk.options import seconds_of
 from unpoison.sdk.redo import Handlers, Redo, Redone
 from unpoison.sdk.step import name_of
 from unpoison.sdk.thread import Thread
@@ -46,10 +43,11 @@ def _ids(actions: Iterable[str]) -> list[str]:
 class Swarm:
     """Made by `unpoison.connect()`. One connection may serve many Python threads."""
 
-    def __init__(self, store: Store, options: Options, close: Callable[[], None]) -> None:
-        self._store, self._options, self._close = store, options, close
+    def __init__(self, connection: Connection) -> None:
+        self._store, self._operator, self._options = connection.store, connection.operator, connection.options
+        self._close = connection.close
         self._handlers: Handlers = {}
-        self._compensator = Compensator(store)
+        self._compensator = Compensator(self._store)
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def thread(
@@ -107,7 +105,7 @@ class Swarm:
 
     def effects(self) -> list[EffectRecord]:
         """The ledger: every run of every effect."""
-        return [for_users(record) for record in effects.ledger(self._store)]
+        return [for_users(record) for record in self._operator.effects()]
 
     def state(self, partition: str | None = None, *, at: str | None = None) -> dict[str, Any]:
         """One partition's keys and values, or every partition's by its name. Not a recorded read.
@@ -115,7 +113,7 @@ class Swarm:
         With `at`, the partition (by default that action's own) as it was at the action.
         """
         if at is not None:
-            return {key: from_plain(value) for key, value in operator.state_at(self._store, partition, at)[1].items()}
+            return {key: from_plain(value) for key, value in self._operator.state_at(partition, at)[1].items()}
         if partition is None:
             return {name: _decoded(keys) for name, keys in sorted(read_all(self._store))}
         return _decoded(read_prefix(self._store, name_of(partition, "partition"), "")[1])
@@ -151,9 +149,8 @@ class Swarm:
     ) -> Plan:
         """What `recover` would remove and change, with the counts and prices of every reach. Changes nothing."""
         target = build(Target, actions=_ids(actions), reach=reach, partition=partition, select=select, ignore=ignore)
-        return operator.plan(
-            self._store, target, costs=self._options.costs if explain else None, what_if=what_if(assume, failure_cost)
-        )
+        asked = what_if(assume, failure_cost)
+        return self._operator.plan(target, what_if=asked if explain else None)
 
     def recover(
         self,
@@ -174,42 +171,34 @@ class Swarm:
         """
         target = {"actions": _ids(actions), "partition": partition, "select": select, "ignore": list(ignore)}
         if reach == "auto":
-            reach = operator.weigh(self._store, build(Target, **target), self._options.costs, WhatIf()).pricing.choice
-        fields = {
-            "reach": reach,
-            "strategy": strategy,
-            "max_removed": max_removed,
-            **operator.envelope(self._store, why=why),
-        }
-        report = msgspec.convert(
-            operator.order(self._store, build(Recover, **target, **fields, compensate=compensate)), Report
-        )
+            reach = self._operator.weigh(build(Target, **target)).pricing.choice
+        how = {"reach": reach, "strategy": strategy, "max_removed": max_removed, "compensate": compensate}
+        report = self._operator.carry_out(self._operator.command(Recover, **target, **how, why=why))
         return self._compensated(report, report.recovery)
 
     def _compensated(self, report: Report, recovery: str) -> Report:
         self._compensator.finish(recovery)
-        runs = ((record, effects.run_of(self._store, record.key, record.id)) for record in report.effects)
-        report.effects = [for_users(effects.record_of(self._store, run) if run else record) for record, run in runs]
+        report.effects = [for_users(self._operator.effect_now(record)) for record in report.effects]
         return report
 
     def plan_undo(self, recovery: str) -> Plan:
         """What `undo` would change."""
-        return operator.plan_undo(self._store, recovery)
+        return self._operator.plan_undo(recovery)
 
     def undo(self, recovery: str, *, why: str = "") -> Report:
         """Make a recovery's set live again, and hold out what was redone for it. Other work since then stays."""
-        command = build(Undo, recovery=recovery, **operator.envelope(self._store, why=why))
-        return self._compensated(msgspec.convert(operator.order(self._store, command), Report), redo_group(recovery))
+        command = self._operator.command(Undo, recovery=recovery, why=why)
+        return self._compensated(self._operator.carry_out(command), redo_group(recovery))
 
     def history(self) -> list[PastRecovery]:
         """Every recovery, oldest first."""
-        return operator.history(self._store)
+        return self._operator.history()
 
     def why(
         self, action: str | None = None, *, partition: str | None = None, key: str | None = None, limit: int = 200
     ) -> Chain:
         """The chain from an action, or from a key's value, back to its sources."""
-        return operator.why(self._store, action, partition, key, limit)
+        return self._operator.why(action, partition, key, limit)
 
     def on_redo(self, name: str, *, agent: str | None = None) -> Callable[[_Function], _Function]:
         """Register the function that runs a step of this name again. It is given the new step."""

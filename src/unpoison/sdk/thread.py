@@ -11,7 +11,6 @@ from unpoison.core.action import Action, Read
 from unpoison.core.errors import Refused, Tainted
 from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Verdict
-from unpoison.history.lineage import ViewLineage
 from unpoison.history.store import Store
 from unpoison.sdk.approval import approval
 from unpoison.sdk.bounds import Bounds
@@ -162,7 +161,7 @@ class BaseThread:
 
 def _last_action(store: Store, thread: str) -> str | None:
     """Each shard knows the thread's last action there. The very last is one that nothing in the thread follows."""
-    lineage, positions = ViewLineage(store), store.catch_up()
+    lineage, positions = store.lineage, store.catch_up()
     ends = lineage.thread_ends(thread, positions)
     if len(ends) > 1:
         followers = lineage.entries(

@@ -2,6 +2,10 @@
 
 import secrets
 import time
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Clock:
@@ -18,3 +22,10 @@ class Clock:
 
     def secret(self) -> str:
         return secrets.token_hex(16)
+
+    def wait_until(self, condition: Callable[[], T], seconds: float, poll_seconds: float) -> T:
+        """The first true result of `condition`, or its last one if the time runs out."""
+        deadline = self.ticks() + seconds
+        while not (result := condition()) and self.ticks() < deadline:
+            self.sleep(poll_seconds)
+        return result

@@ -346,7 +346,7 @@ def test_alerts(make_world, config, hook, caplog, monkeypatch):
             + [f"limit-{two}", f"quarantine-{two}"]
         )
         eventually(lambda: len(hook.got) == len(sent))
-        eventually(lambda: swarm._store.view.posted("alerts/position/v1") == b"2")
+        eventually(lambda: swarm._store.board.posted("alerts/position/v1") == b"2")
     with process(config, text) as swarm:
         sent.append(f"finding-{find(swarm, 'three', 'another')}")
         eventually(lambda: len(hook.got) >= len(sent))

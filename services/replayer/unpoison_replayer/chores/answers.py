@@ -8,6 +8,7 @@ from unpoison.history import sealed
 from unpoison.history.store import Store
 from unpoison.records import approvals
 from unpoison.records.approvals import Answer, answer_name
+from unpoison.storage.board import notes
 
 _GRACE_SECONDS = 60
 _RECHECK_SECONDS = 5
@@ -36,7 +37,7 @@ class Answers:
         if answer.approved != mine.approved:
             raise Refused(f"the request was {'approved' if answer.approved else 'rejected'} already, by {answer.by!r}.")
         self._checked[request.id] = store.clock.ticks()
-        store.view.post(answer_name(request.id), msgspec.json.encode(answer))
+        store.board.post(notes.answer(request.id), msgspec.json.encode(answer))
         return {"request": request.id, "approved": answer.approved}
 
     def step(self) -> None:
@@ -44,7 +45,7 @@ class Answers:
         store, now = self._store, self._store.clock.ticks()
         requests = {request.id: request for request in approvals.requests(store)}
         for gone in self._checked.keys() - requests.keys():
-            store.view.post(answer_name(gone), None)
+            store.board.post(notes.answer(gone), None)
             del self._checked[gone]
         for request in requests.values():
             if request.until + _GRACE_SECONDS < store.clock.now():
@@ -52,4 +53,4 @@ class Answers:
             elif request.id not in self._checked or now - self._checked[request.id] > _RECHECK_SECONDS:
                 self._checked[request.id] = now
                 if answer := sealed.load(store.objects, answer_name(request.id), Answer):
-                    store.view.post(answer_name(request.id), msgspec.json.encode(answer))
+                    store.board.post(notes.answer(request.id), msgspec.json.encode(answer))

@@ -10,12 +10,12 @@ from unpoison.core.effects import Compensation, EffectEventName, EffectRun, Mode
 from unpoison.core.errors import Refused
 from unpoison.core.own_partitions import in_ledger
 from unpoison.core.recovery_index import Recovery
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.records import effects
 from unpoison.records.decisions import Decision, Decisions
-from unpoison.recovery.draft import current_positions
+from unpoison.storage.board import notes
 
 _MODES: dict[str, Mode] = {"hold": "hold", "skip": "skip", "release": "run"}
 _EVENTS: dict[str, EffectEventName] = {"happened": "done", "never": "failed"}
@@ -43,7 +43,10 @@ class Compensations:
 
     def _is_intact(self) -> bool:
         """False if the board was lost, fell back or had another replayer, or if posting broke off."""
-        return all(self._store.view.posted(name) == self._mark for name in (effects.BEGUN, effects.ENDED))
+        return all(
+            self._store.board.posted(name) == self._mark
+            for name in (notes.COMPENSATIONS_BEGUN, notes.COMPENSATIONS_ENDED)
+        )
 
     def _intents(self, recovery: Recovery) -> list[tuple[str, str]]:
         """Ids and keys, latest first."""
@@ -60,7 +63,7 @@ class Compensations:
             ):
                 positions = current_positions(self._store, RoundStore(self._store), whole_log=False)
                 refs = [(member.shard, member.offset) for member in members]
-                entries = list(ViewLineage(self._store).stream(refs, positions, missing_ok=True))
+                entries = list(self._store.lineage.stream(refs, positions, missing_ok=True))
                 kept = dict.fromkeys(entry.ref for entry in causal_order(entries).entries if entry.ref in intents)
                 # A compensation can stay open for longer than history is kept. What is pruned came first.
                 order = [*(ref for ref in order if ref not in kept), *kept]
@@ -68,13 +71,13 @@ class Compensations:
         return self._orders[recovery.id][1]
 
     def _post_all(self) -> None:
-        recoveries, decided, view = self._rounds.refresh(), self._decisions.refresh(), self._store.view
+        recoveries, decided, board = self._rounds.refresh(), self._decisions.refresh(), self._store.board
         before = self._mark
         self._mark = f"{recoveries.round} {self._store.clock.secret()}".encode()
-        known = self._posted if view.posted(effects.BEGUN) == before else None
-        view.post(effects.BEGUN, self._mark)
+        known = self._posted if board.posted(notes.COMPENSATIONS_BEGUN) == before else None
+        board.post(notes.COMPENSATIONS_BEGUN, self._mark)
         # Looked at only now: a loss before this shows here, and a later one takes the new mark with it.
-        known = known if view.posted(effects.ENDED) == before else None
+        known = known if board.posted(notes.COMPENSATIONS_ENDED) == before else None
         if recoveries.round:
             self._store.catch_up(
                 recoveries.outcomes[recoveries.round].barriers
@@ -93,14 +96,14 @@ class Compensations:
             if in_ledger(one.partition)
         )
         for intent in (set(undone) if known is None else known.keys()) - compensations.keys():
-            view.post(effects.compensation_note(intent), None)
+            board.post(notes.compensation(intent), None)
         fresh = {
             intent
             for intent, compensation in compensations.items()
             if known is None or known.get(intent) != compensation
         }
         for intent in fresh:
-            view.post(effects.compensation_note(intent), msgspec.json.encode(compensations[intent]))
+            board.post(notes.compensation(intent), msgspec.json.encode(compensations[intent]))
         candidates = fresh | {compensation.intent for compensation in self._queue}
         self._doubted = [
             compensation
@@ -108,7 +111,7 @@ class Compensations:
             if compensation.intent in compensations and compensation.intent not in candidates
         ]
         self._post_queue([compensation for intent, compensation in compensations.items() if intent in candidates])
-        view.post(effects.ENDED, self._mark)
+        board.post(notes.COMPENSATIONS_ENDED, self._mark)
         self._posted, self._round = compensations, recoveries.round
 
     def _is_open(self, compensation: Compensation) -> bool:
@@ -129,7 +132,7 @@ class Compensations:
                 queue.append(compensation)
             elif run.ending and run.ending.time >= run.intent.until:
                 doubted.append(compensation)
-        self._store.view.post(effects.QUEUE, msgspec.json.encode(queue))
+        self._store.board.post(notes.COMPENSATION_QUEUE, msgspec.json.encode(queue))
         self._queue, self._doubted = queue, self._doubted + doubted
 
     def decide(self, command: DecideEffect) -> dict[str, object]:

@@ -5,6 +5,7 @@ from bisect import bisect_right
 
 from msgspec import Struct, field
 
+from unpoison.core.clean_snapshots import Snapshot
 from unpoison.core.decoder import decode_accepted
 from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.core.layout import Positions
@@ -13,12 +14,11 @@ from unpoison.core.rounds import Horizon, RefusedLink, RoundOutcome
 from unpoison.history import sealed, snapshots
 from unpoison.history.archive import Archive, Segment
 from unpoison.history.index import PAGE_RECORDS
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.snapshot_builder import take_snapshot
-from unpoison.history.snapshots import Snapshot
 from unpoison.history.store import Store
-from unpoison.recovery.draft import Draft, current_positions
+from unpoison.recovery.draft import Draft
 from unpoison_replayer.recovery.round import Overtaken, Round
 from unpoison_replayer.recovery.sweep import refused_links_below
 
@@ -87,7 +87,7 @@ class Retention:
 
     def _horizon(self, shard: int, position: int, taken: list[Snapshot], swept: list[RefusedLink]) -> Horizon:
         store, recoveries = self._store, self._rounds.recoveries
-        horizon = Horizon(position, recoveries.round, ViewLineage(store).refused_links(shard, position), swept)
+        horizon = Horizon(position, recoveries.round, store.lineage.refused_links(shard, position), swept)
         failure = None
         for last in reversed([None, *(one for one in taken if recoveries.horizon[shard] <= one.position <= position)]):
             try:
@@ -152,5 +152,5 @@ class Retention:
             if b"$blob" not in record or offset in skipped or (action := decode_accepted(record)).blob is None:
                 continue
             # A forgotten action may have been sent again.
-            if not ViewLineage(store).find([action.id], current_positions(store, self._rounds))[action.id]:
+            if not store.lineage.find([action.id], current_positions(store, self._rounds))[action.id]:
                 store.objects.delete(f"blobs/{action.blob}")

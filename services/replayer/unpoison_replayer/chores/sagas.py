@@ -15,12 +15,13 @@ from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.core.layout import Positions
 from unpoison.core.own_partitions import in_ledger
 from unpoison.core.progress import quiet
-from unpoison.core.sagas import ASKED, SAGAS, Ending, SagaEvent, SagaState, ending_name
+from unpoison.core.sagas import ASKED, SAGAS, Ending, SagaEvent, SagaState
 from unpoison.history import sealed
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import Draft, current_positions
+from unpoison.recovery.draft import Draft
+from unpoison.storage.board import notes
 from unpoison_replayer.chores.compensations import Compensations
 from unpoison_replayer.recovery.runner import RecoveryRunner
 
@@ -34,7 +35,7 @@ class _NotDue(Exception):
 
 
 def _state_of(store: Store, saga: str, positions: Positions) -> SagaState | None:
-    lineage, shard = ViewLineage(store), store.layout.shard_of(SAGAS)
+    lineage, shard = store.lineage, store.layout.shard_of(SAGAS)
     writes = lineage.writes("s", [((SAGAS, key), 0, positions[shard]) for key in (saga, saga + ASKED)], positions)
     return sagas.state_of(saga, lineage.stream([(shard, at) for offsets in writes for at in offsets], positions))
 
@@ -50,7 +51,7 @@ class _TakingBack(RecoveryRunner):
                 raise _NotDue
             # A link matches every action with the id, so a borrowed id would pull in what hangs on its owner.
             members = {(member.shard, member.offset): member.id for member in draft.members}
-            for identity, copies in ViewLineage(self.store).find(list(set(members.values())), draft.positions).items():
+            for identity, copies in self.store.lineage.find(list(set(members.values())), draft.positions).items():
                 if any(ref not in members for _, ref in copies):
                     raise Refused(f"the id {identity!r} is used both inside and outside it")
 
@@ -68,7 +69,7 @@ class Sagas:
         store, round, now = self._store, self._rounds.recoveries.round, self._store.clock.now()
         hints = {key: sagas.until_of(data) for key, data in read_prefix(store, SAGAS, "saga-")[1].items()}
         for saga in [saga for saga in self._posted if saga + ASKED not in hints]:
-            store.view.post(ending_name(saga), None)
+            store.board.post(notes.saga_ending(saga), None)
             self._posted.remove(saga)
         self._resting = {key: until for key, until in self._resting.items() if until > store.clock.ticks()}
         for key, until in hints.items():
@@ -84,12 +85,12 @@ class Sagas:
 
     def _answer(self, saga: str) -> None:
         """Also when the board has lost the answer."""
-        view = self._store.view
-        if saga in self._posted and view.posted(ending_name(saga)):
+        board = self._store.board
+        if saga in self._posted and board.posted(notes.saga_ending(saga)):
             return
         if ending := self._conclude(saga):
             self._compensations.step()  # Whoever reads the answer looks for the compensations next.
-            view.post(ending_name(saga), msgspec.json.encode(ending))
+            board.post(notes.saga_ending(saga), msgspec.json.encode(ending))
             self._posted.add(saga)
         else:
             self._resting[saga + ASKED] = self._store.clock.ticks() + _RECHECK_SECONDS

@@ -68,11 +68,15 @@ class FindingsReader:
 
     def read_all(self) -> None:
         store = self._store
-        end, deadline = store.log.ends("findings")[0], store.clock.ticks() + store.timeout_seconds
-        while self.position < end:
-            if store.clock.ticks() > deadline:
-                raise Unavailable(f"the replayer has read the findings to offset {self.position} of {end}. Try again.")
-            self.read(0.1)
+        end = store.log.ends("findings")[0]
+
+        def caught_up() -> bool:
+            if self.position < end:
+                self.read(0.1)
+            return self.position >= end
+
+        if not store.clock.wait_until(caught_up, store.timeout_seconds, 0):
+            raise Unavailable(f"the replayer has read the findings to offset {self.position} of {end}. Try again.")
 
     def close(self) -> None:
         self._reader.close()

@@ -6,11 +6,10 @@ from unpoison.core.dependence import Closure
 from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.own_partitions import APPROVALS
 from unpoison.core.verdicts import Entry
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.records import approvals, quarantine
-from unpoison.recovery.draft import current_positions
 
 Suspects = Mapping[str, RecordRef | None]
 """The quarantined findings, each with its action's record if that is known."""
@@ -23,7 +22,7 @@ class Gate:
     """Keeps nothing that must survive: the requests are in state, and each ruling is derived again."""
 
     def __init__(self, store: Store, rounds: RoundStore) -> None:
-        self._store, self._rounds, self._lineage = store, rounds, ViewLineage(store)
+        self._store, self._rounds, self._lineage = store, rounds, store.lineage
         self._asked: dict[str, Positions] = {}
         """For each request, the log's end when it was first seen. What it names lies below that."""
         self._closure: Closure | None = None

@@ -8,20 +8,19 @@ from unpoison.core.commands import Dismiss, Flag, Recover
 from unpoison.core.errors import Refused
 from unpoison.core.findings import Finding, finding_id
 from unpoison.core.policy import AUTOMATIC, HOLDING, OPERATOR, obstacle, response, state_of
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.records import findings, quarantine
 from unpoison.records.decisions import Decision
-from unpoison.recovery.draft import current_positions
 from unpoison.recovery.selection import locate
+from unpoison.storage.board import notes
 from unpoison_replayer.policy.alerts import Alerts
 from unpoison_replayer.policy.config import PolicyConfig
 from unpoison_replayer.policy.findings_reader import FindingsReader
 from unpoison_replayer.policy.gate import Gate, Suspects
 
 _BY = "policy"
-_ALERTED = "alerts/position/v1"
 _TURN_SECONDS = 0.2
 """No automatic recovery starts later than this in a step, so that a command waits for one at most."""
 
@@ -40,7 +39,7 @@ class Policy:
         self._backlog = self._alerted = 0
         self._alerting = config.webhook is not None
         self._began: int | None = None
-        if store.drive:
+        if store.embedded:
             # Embedded, agents are at work before the first step. Their findings are new, and their effects need not wait.
             self._began = store.log.ends("findings")[0]
             if not self._began:
@@ -56,10 +55,10 @@ class Policy:
         self._findings.open(self._rules, start)
         self._decisions.refresh()
         self._rounds.refresh()
-        self._alerted = int(store.view.posted(_ALERTED) or start)
+        self._alerted = int(store.board.posted(notes.ALERTED) or start)
         if self._alerting:
             # Now, and not once the webhook has caught up: a run that ends before that leaves its alerts to the next.
-            store.view.post(_ALERTED, str(self._alerted).encode())
+            store.board.post(notes.ALERTED, str(self._alerted).encode())
         self._began, self.quarantining = None, True
 
     def step(self) -> bool:
@@ -178,13 +177,13 @@ class Policy:
 
     def _note_alerted(self) -> None:
         position = max(self._alerted, self._findings.position)
-        if self._alerting and self._alerts.idle and self._store.view.posted(_ALERTED) != str(position).encode():
-            self._store.view.post(_ALERTED, str(position).encode())
+        if self._alerting and self._alerts.idle and self._store.board.posted(notes.ALERTED) != str(position).encode():
+            self._store.board.post(notes.ALERTED, str(position).encode())
 
     def flag(self, command: Flag) -> dict[str, str]:
         store = self._store
         positions = current_positions(store, self._rounds)
-        entry = ViewLineage(store).entries(locate(store, [command.action], command.partition, positions), positions)[0]
+        entry = store.lineage.entries(locate(store, [command.action], command.partition, positions), positions)[0]
         action = entry.action
         finding = Finding(
             id=finding_id(action.partition, action.id, OPERATOR),

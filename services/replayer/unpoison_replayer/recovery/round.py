@@ -10,10 +10,11 @@ from unpoison.core.errors import Unavailable
 from unpoison.core.layout import Positions
 from unpoison.core.progress import Progress
 from unpoison.core.rounds import Claim, RoundOutcome, Staged
+from unpoison.history.positions import current_positions
 from unpoison.history.round_parts import Parts
 from unpoison.history.round_store import BARRIER_SECONDS, RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import Draft, current_positions
+from unpoison.recovery.draft import Draft
 
 _SMALL_GAP_RECORDS = 50
 _CATCH_UP_PASSES = 8
@@ -100,12 +101,9 @@ class Round:
         repair.unstaged.clear()
 
     def _outwait_rival(self) -> None:
-        rounds, clock = self._rounds, self._store.clock
-        theirs, deadline = rounds.recoveries.decided + 1, clock.ticks() + BARRIER_SECONDS
-        while rounds.refresh(theirs).decided < theirs:
-            if clock.ticks() > deadline:
-                rounds.abort(theirs)
-            clock.sleep(0.05)
+        rounds, theirs = self._rounds, self._rounds.recoveries.decided + 1
+        if not self._store.clock.wait_until(lambda: rounds.refresh(theirs).decided >= theirs, BARRIER_SECONDS, 0.05):
+            rounds.abort(theirs)
 
     def _raise_barriers(self, claim: Claim) -> Positions:
         records = [(shard, None, json.encode(claim.barrier(shard))) for shard in range(self._store.layout.shards)]

@@ -12,9 +12,10 @@ from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.plans import Plan, Report
 from unpoison.core.progress import Progress
 from unpoison.core.rounds import RoundOutcome
+from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import Draft, current_positions
+from unpoison.recovery.draft import Draft
 from unpoison.recovery.selection import named_refs
 from unpoison.recovery.strategy import faster_strategy
 from unpoison_replayer.chores.compensations import Compensations

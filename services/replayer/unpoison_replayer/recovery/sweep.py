@@ -10,10 +10,9 @@ from unpoison.core.progress import quiet
 from unpoison.core.recovery_index import RecoveryIndex, RefusedLinks
 from unpoison.core.rounds import RefusedLink
 from unpoison.core.verdicts import Entry
-from unpoison.history.lineage import ViewLineage
+from unpoison.history.positions import current_positions, strides
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import current_positions, strides
 from unpoison_replayer.chores.compensations import Compensations
 from unpoison_replayer.recovery.round import Overtaken
 from unpoison_replayer.recovery.runner import RecoveryRunner
@@ -26,7 +25,7 @@ class Sweep:
 
     def __init__(self, store: Store, rounds: RoundStore, compensations: Compensations) -> None:
         self._store, self._rounds, self._compensations = store, rounds, compensations
-        self._lineage = ViewLineage(store)
+        self._lineage = store.lineage
         self._refused_links = RefusedLinks(rounds.recoveries)
         self._swept: Positions | None = None
 
@@ -91,7 +90,7 @@ def refused_links_below(
     """For each shard, what a sweep must remember of what is to be pruned. None if a sweep has yet to take some of it."""
     if not recoveries.standing():
         return [[] for _ in positions]
-    lineage, refused_links, found = ViewLineage(store), RefusedLinks(recoveries), set[tuple[int, RefusedLink]]()
+    lineage, refused_links, found = store.lineage, RefusedLinks(recoveries), set[tuple[int, RefusedLink]]()
     refused, fresh = list(lineage.refused(recoveries.horizon, positions)), set(_pruned_links(recoveries))
     while True:
         found |= fresh

@@ -1,28 +1,21 @@
-"""`unpoison approvals`, `unpoison approve` and `unpoison reject`."""
+"""`unpoison approvals`."""
 
 from datetime import timedelta
-from typing import Annotated
 
-import typer
-
-from unpoison.cli import orders
 from unpoison.cli.connection import connected
-from unpoison.cli.options import AsJson, Why, text
+from unpoison.cli.options import AsJson
 from unpoison.cli.render import output
 
 _FIELDS = ("id", "kind", "agent", "name", "changes", "key", "input", "reversible", "gate")
-
-RequestId = Annotated[str, typer.Argument(metavar="ID", callback=text, help="As in `unpoison approvals`.")]
 
 
 def approvals(as_json: AsJson = False) -> None:
     """List the steps and effects that wait for a person."""
     from unpoison.cli.render import diff
-    from unpoison.records.approvals import held_by, waiting
 
-    with connected() as store:
-        requests, now = waiting(store), store.clock.now()
-        holds = {request.id: held_by(store, request) for request in requests}
+    with connected() as operator:
+        requests, now = operator.requests(), operator.store.clock.now()
+        holds = {request.id: operator.held_by(request) for request in requests}
     timed = [(request, max(request.until - now, 0)) for request in requests]
     if as_json:
         listed = [
@@ -50,23 +43,3 @@ def approvals(as_json: AsJson = False) -> None:
     asking = any(not request.gate for request in requests)
     hint = " Answer with `unpoison approve ID` or `unpoison reject ID --why TEXT`." if asking else ""
     output.say((f"{output.count(len(requests), 'request')} waiting.{hint}", "dim"))
-
-
-def approve(request: RequestId, why: Why = "", as_json: AsJson = False) -> None:
-    """Let a waiting step or effect go ahead."""
-    _answer("approve", request, why, as_json)
-
-
-def reject(request: RequestId, why: Why = "", as_json: AsJson = False) -> None:
-    """Turn a waiting step or effect down. Its agent is told why."""
-    _answer("reject", request, why, as_json)
-
-
-def _answer(command: str, request: str, why: str, as_json: bool) -> None:
-    from unpoison.core.commands import AnswerRequest
-
-    with connected() as store:
-        orders.send(store, AnswerRequest, "approvals", command=command, request=request, why=why)
-    if as_json:
-        return output.document({"request": request, "approved": command == "approve"})
-    output.say(f"{'Approved' if command == 'approve' else 'Rejected'} {request}.")

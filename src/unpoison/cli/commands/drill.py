@@ -2,7 +2,7 @@
 
 import typer
 
-from unpoison.cli.connection import connected_swarm
+from unpoison.cli.connection import connection
 from unpoison.cli.options import AsJson
 from unpoison.cli.render import output
 from unpoison.cli.render.progress import showing
@@ -14,9 +14,10 @@ def drill(as_json: AsJson = False) -> None:
     It restores the snapshots, recovers by both strategies, compensates an effect and undoes, in partitions of its own.
     """
     from unpoison.ops.drill import Drill
+    from unpoison.sdk.swarm import Swarm
 
-    with connected_swarm() as swarm, showing("starting") as progress:
-        result = Drill(swarm).run(progress)
+    with connection() as opened, Swarm(opened) as swarm, showing("starting") as progress:
+        result = Drill(swarm, opened.operator).run(progress)
     if as_json:
         output.document(result)
     else:

@@ -1,7 +1,6 @@
 """`unpoison effects`, and its commands."""
 
 import json
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -10,20 +9,11 @@ from unpoison.cli import orders
 from unpoison.cli.connection import connected
 from unpoison.cli.options import AsJson, Why, text
 from unpoison.cli.render import output
-from unpoison.cli.render.output import Line
+from unpoison.cli.render.effects import effect_lines, needs_attention
 from unpoison.cli.render.progress import showing
 
 if TYPE_CHECKING:
-    from unpoison.core.effects import EffectRecord
-
-_WIDTH = 120
-_COMPENSATIONS = {
-    "due": ("to be reversed, by a process that has its undo", "yellow"),
-    "held": ("compensation held", "yellow"),
-    "skipped": ("compensation skipped", "dim"),
-    "attention": ("needs attention", "bold red"),
-    "irreversible": ("irreversible", "red"),
-}
+    pass
 
 Key = Annotated[str | None, typer.Argument(callback=text, help="The effect's business key.")]
 OfRecovery = Annotated[
@@ -37,16 +27,14 @@ def ledger(context: typer.Context, as_json: AsJson = False) -> None:
         if as_json:
             raise typer.BadParameter(f"put it after `{context.invoked_subcommand}`.", param_hint="--json")
         return
-    from unpoison.records import effects
-
-    with connected() as store, showing("reading the ledger"):
-        records = effects.ledger(store)
+    with connected() as operator, showing("reading the ledger"):
+        records = operator.effects()
     if as_json:
         return output.document({"effects": records})
     # What needs a person comes last, where a long list leaves it on the screen.
-    for record in sorted(records, key=_needs_attention):
+    for record in sorted(records, key=needs_attention):
         output.show(effect_lines(record))
-    urgent = sum(map(_needs_attention, records))
+    urgent = sum(map(needs_attention, records))
     output.say(
         (f"{output.count(len(records), 'effect')}.", "dim"),
         (f" {urgent:,} {'needs' if urgent == 1 else 'need'} attention." if urgent else "", "bold red"),
@@ -97,44 +85,11 @@ def _decide(decision: str, key: str | None, as_json: bool, **fields: Any) -> Non
 
     if (key is None) == (fields.get("recovery") is None):
         raise typer.BadParameter("give either an effect's key, or --recovery.")
-    with connected() as store:
-        records = orders.send(store, DecideEffect, "effects", decision=decision, key=key, **fields)["effects"]
+    with connected() as operator:
+        records = orders.send(operator, DecideEffect, "effects", decision=decision, key=key, **fields)["effects"]
     if as_json:
         return output.document({"effects": records})
     for record in msgspec.convert(records, list[EffectRecord]):
         output.show(effect_lines(record))
         if record.recovery is None and decision in ("hold", "skip", "release"):
             output.say(f"    No recovery has removed it. The {decision} applies if one does.")
-
-
-def _needs_attention(record: "EffectRecord") -> bool:
-    return record.status == "unknown" or record.compensation == "attention"
-
-
-def effect_lines(record: "EffectRecord") -> Iterator[Line]:
-    state = "attention" if _needs_attention(record) else record.compensation or ""
-    note, style = _COMPENSATIONS.get(state or ("" if record.reversible else "irreversible"), ("", ""))
-    yield [
-        "  ",
-        (record.key, "cyan"),
-        f"  {record.name} by {record.agent}: {record.status}",
-        (f", {note}" if note else "", style),
-        (f" (removed by {record.recovery})" if record.recovery else "", "dim"),
-    ]
-    yield [(f"    input {output.shown(record.input, _WIDTH)}", "dim")]
-    if record.error:
-        yield ["    ", (output.cut(record.error, _WIDTH), "red")]
-    if not record.id:
-        return  # Another producer's own record, which no command here can steer.
-    if record.status == "unknown":
-        yield ["    If the call took effect: ", _command("settle --happened", record.key)]
-        yield ["    If it did not:           ", _command("settle --never", record.key)]
-    elif record.compensation == "attention":
-        yield ["    Its undo kept failing. To try again: ", _command("release", record.key)]
-        yield ["    To let it stand: ", _command("skip", record.key)]
-    elif record.compensation == "held":
-        yield ["    To reverse it: ", _command("release", record.key)]
-
-
-def _command(words: str, key: str) -> output.Part:
-    return f"unpoison effects {words} {'-- ' * key.startswith('-')}{output.word(key)}", "bold"

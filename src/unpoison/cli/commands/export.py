@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from unpoison.core.layout import Positions
     from unpoison.core.recovery_index import RecoveryIndex
     from unpoison.history.store import Store
+    from unpoison.recovery.operator import Operator
 
 
 def export(
@@ -37,12 +38,12 @@ def export(
         raise Refused(f"{file} exists already. Name a new file.")
     draft, count = file.with_name(f".{file.name}.part"), 0
     try:
-        with connected() as store, showing("exporting") as progress, draft.open("wb") as lines:
-            recoveries, positions = _recoveries_now(store)
-            for action in Export(store, recoveries, positions).actions(progress):
+        with connected() as operator, showing("exporting") as progress, draft.open("wb") as lines:
+            recoveries, positions = _recoveries_now(operator)
+            for action in Export(operator.store, recoveries, positions).actions(progress):
                 lines.write(msgspec.json.format(msgspec.json.encode(action), indent=-1) + b"\n")
                 count += 1
-            _warn_of_compensations(store, recoveries)
+            _warn_of_compensations(operator.store, recoveries)
         draft.replace(file)
     finally:
         draft.unlink(missing_ok=True)
@@ -65,17 +66,16 @@ def _warn_of_compensations(store: "Store", recoveries: "RecoveryIndex") -> None:
         )
 
 
-def _recoveries_now(store: "Store") -> tuple["RecoveryIndex", "Positions"]:
+def _recoveries_now(operator: "Operator") -> tuple["RecoveryIndex", "Positions"]:
     """All that has a verdict. This is the way out for a swarm whose topic has grown, where no journal runs any more."""
     from unpoison.history.round_store import RoundStore
-    from unpoison.recovery.draft import current_positions
 
+    store = operator.store
     recorded = store.recorded_layout()
     if recorded is None or recorded.shards == store.layout.shards:
-        rounds = RoundStore(store)
-        return rounds.recoveries, current_positions(store, rounds)
+        return operator.now()
     positions = tuple(head.position if head else 0 for head in store.view.heads()[: recorded.shards])
-    if unjudged := sum(store.log.ends("actions")) - sum(positions):
-        output.warn(f"{output.count(unjudged, 'record')} came after the services stopped, and must be published again.")
+    if unfolded := sum(store.log.ends("actions")) - sum(positions):
+        output.warn(f"{output.count(unfolded, 'record')} came after the services stopped, and must be published again.")
     store.log.layout = recorded
     return RoundStore(store).refresh(), positions

@@ -1,12 +1,11 @@
-"""`unpoison findings`, `unpoison flag` and `unpoison dismiss`."""
+"""`unpoison findings`."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from unpoison.cli import orders
 from unpoison.cli.connection import connected
-from unpoison.cli.options import AsJson, Why, text
+from unpoison.cli.options import AsJson
 from unpoison.cli.render import output
 from unpoison.cli.render.progress import showing
 
@@ -21,10 +20,8 @@ def findings(
     as_json: AsJson = False,
 ) -> None:
     """List the flagged actions that wait for a decision."""
-    from unpoison.records.findings import read_cases
-
-    with connected() as store, showing("reading the findings"):
-        cases = read_cases(store)
+    with connected() as operator, showing("reading the findings"):
+        cases = operator.findings()
     listed = [case for case in cases if everything or case.state in ("open", "quarantined")]
     if as_json:
         return output.document({"findings": [_fields(case) for case in listed]})
@@ -59,38 +56,3 @@ def _show(case: "Case") -> None:
         named = f"--partition {output.word(finding.partition)} {'-- ' * finding.action.startswith('-')}"
         output.say((f"    if it is poison: unpoison recover {named}{output.word(finding.action)}", "dim"))
         output.say((f"    if it is not:    unpoison dismiss {output.word(finding.id)}", "dim"))
-
-
-def flag(
-    action: Annotated[str, typer.Argument(metavar="ID", callback=text, help="The action that may be poison.")],
-    partition: Annotated[
-        str | None, typer.Option("--partition", metavar="P", callback=text, help="Where the id is, if in several.")
-    ] = None,
-    quarantine: Annotated[bool, typer.Option("--quarantine", help="Hold the effects that depend on it.")] = False,
-    why: Why = "",
-    as_json: AsJson = False,
-) -> None:
-    """Make a finding of your own. It changes no state."""
-    from unpoison.core.commands import Flag
-
-    with connected() as store:
-        done = orders.send(store, Flag, "findings", action=action, partition=partition, quarantine=quarantine, why=why)
-    if as_json:
-        return output.document({"finding": done["finding"], "state": done["state"]})
-    output.say(f"Flagged {action}. The finding {done['finding']} is {done['state']}.")
-
-
-def dismiss(
-    finding: Annotated[str, typer.Argument(metavar="FINDING", callback=text, help="As in `unpoison findings`.")],
-    why: Why = "",
-    as_json: AsJson = False,
-) -> None:
-    """Say that a finding is wrong, and release what it holds."""
-    from unpoison.core.commands import Dismiss
-
-    with connected() as store:
-        state = orders.send(store, Dismiss, "findings", finding=finding, why=why)["state"]
-    if as_json:
-        return output.document({"finding": finding, "state": state})
-    hint = " A recovery still holds its action out: `unpoison findings --all` names it, for `unpoison undo`."
-    output.say(f"Dismissed {finding}.{hint if state == 'recovered' else ''}")

@@ -11,11 +11,8 @@ from unpoison.cli.options import AsJson, Why, text
 from unpoison.cli.render import output
 from unpoison.cli.render.output import Line, count
 from unpoison.cli.target_flags import ignore_flag
-from unpoison.core.errors import Refused
 
 if TYPE_CHECKING:
-    from unpoison.core.plans import Report
-    from unpoison.history.store import Store
     from unpoison.recovery.past import PastRecovery
 
 
@@ -32,36 +29,21 @@ def history(
 
     from unpoison.cli.render.plans import plan_lines, report_lines
     from unpoison.core.commands import MarkFailed
-    from unpoison.recovery import operator
 
     if (failed and recovery is None) or (why and not failed):
         raise typer.BadParameter("to mark a recovery, give RECOVERY --failed --why TEXT.")
-    with connected() as store:
+    with connected() as operator:
         if failed:
-            orders.send(store, MarkFailed, "history", recovery=recovery, why=why)
+            orders.send(operator, MarkFailed, "history", recovery=recovery, why=why)
         if recovery is None:
-            listed = operator.history(store)
+            listed = operator.history()
             return output.document({"recoveries": listed}) if as_json else _list(listed)
-        past, report = recalled(store, recovery)
+        past, report = operator.past_recovery(recovery), operator.stored_report(recovery)
     if as_json:
         return output.document(msgspec.structs.asdict(past) | {"report": report})
     output.show(_lines(past))
     if not failed:
         output.show([[], *plan_lines(report), [], *report_lines(report)] if report else [["It has no stored report."]])
-
-
-def recalled(store: "Store", recovery: str) -> tuple["PastRecovery", "Report | None"]:
-    import msgspec
-
-    from unpoison.client import admin
-    from unpoison.core.plans import Report
-    from unpoison.history import sealed
-    from unpoison.recovery import operator
-
-    if (past := next((past for past in operator.history(store) if past.id == recovery), None)) is None:
-        raise Refused(f"there is no recovery {recovery!r}. `unpoison history` lists them.")
-    result = sealed.load(store.objects, admin.result_name(recovery), admin.Result)
-    return past, msgspec.convert(result.fields, Report) if result and result.status == "done" else None
 
 
 def _list(listed: list["PastRecovery"]) -> None:

@@ -40,7 +40,11 @@ def import_file(
         warnings.append(message)
         output.warn(message)
 
-    with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source, connected(fills=True) as store:
+    with (
+        nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as source,
+        connected(fills=True) as operator,
+    ):
+        store = operator.store
         try:
             with showing("importing") as progress:
                 result = _publish(store, source, format, warn, progress)

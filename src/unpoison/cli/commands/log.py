@@ -37,14 +37,16 @@ def log(
     """
     if not as_json:
         listed = 0
-        with connected() as store:
+        with connected() as operator:
+            store = operator.store
             for entry in _entries(store, partition, grep, refused, everything, quiet):
                 _show(entry, grep)
                 listed += 1
         return output.say((f"{output.count(listed, 'record')}.", "dim"))
     # Memory does not follow the log, and a failure halfway leaves no half of a document.
     with SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        with connected() as store, showing("reading the history") as progress:
+        with connected() as operator, showing("reading the history") as progress:
+            store = operator.store
             spool.write(b'{"actions":[')
             for number, entry in enumerate(_entries(store, partition, grep, refused, everything, progress)):
                 spool.write((b"," if number else b"") + output.encoded(entry))

@@ -7,7 +7,7 @@ import typer
 
 from unpoison.cli import target_flags
 from unpoison.cli.commands.price import Assume, assumptions
-from unpoison.cli.connection import connected, connected_swarm
+from unpoison.cli.connection import connected
 from unpoison.cli.options import AsJson, text, usage
 from unpoison.cli.render import output
 from unpoison.cli.render.progress import showing
@@ -44,7 +44,6 @@ def plan(
     """
     from unpoison.cli.render.plans import plan_lines
     from unpoison.core import graphs, prices
-    from unpoison.recovery import operator
 
     select = {"agent": agent, "tool": tool, "text": holding, "since": since, "until": until}
     if undo is not None:
@@ -55,8 +54,8 @@ def plan(
     target = target_flags.target_of(ids, reach, partition, ignore, **select)
     with usage():
         what_if = prices.what_if(assumptions(assume), failure_cost)
-    with connected_swarm() as swarm, showing("planning") as progress:
-        planned = operator.plan(swarm._store, target, progress, None if graph else swarm._options.costs, what_if)
+    with connected() as operator, showing("planning") as progress:
+        planned = operator.plan(target, progress, None if graph else what_if)
     if graph:
         drawing = (graphs.mermaid if graph is Graph.MERMAID else graphs.dot)(planned.steps)
         output.document({"graph": drawing}) if as_json else output.show([line] for line in drawing.splitlines())
@@ -66,8 +65,7 @@ def plan(
 
 def _plan_undo(recovery: str, as_json: bool) -> None:
     from unpoison.cli.render.plans import undo_lines
-    from unpoison.recovery import operator
 
-    with connected() as store, showing("planning") as progress:
-        planned = operator.plan_undo(store, recovery, progress)
+    with connected() as operator, showing("planning") as progress:
+        planned = operator.plan_undo(recovery, progress)
     output.document(planned) if as_json else output.show(undo_lines(planned))

@@ -1,16 +1,15 @@
-"""`unpoison price`, and the price table of a plan."""
+"""`unpoison price`."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from unpoison.cli.options import AsJson, text, usage
 from unpoison.cli.render import output
-from unpoison.cli.render.output import Line
+from unpoison.cli.render.prices import price_lines
 
 if TYPE_CHECKING:
-    from unpoison.core.prices import Pricing
+    pass
 
 Assume = Annotated[
     list[str] | None,
@@ -19,7 +18,6 @@ Assume = Annotated[
         help="A what-if for steps, step_cost or risk. Several may follow one reach: data.steps=100,risk=0.2",
     ),
 ]
-_INPUTS = {"N": "steps", "R": "step_cost", "P": "risk", "F": "failure_cost"}
 
 
 def price(
@@ -54,28 +52,3 @@ def assumptions(flags: list[str] | None) -> dict[str, dict[str, float]]:
                     f"{flag!r} is not like data.risk=0.2 or data.steps=100.", param_hint="--assume"
                 ) from None
     return reaches
-
-
-def price_lines(pricing: "Pricing") -> Iterator[Line]:
-    yield [("Expected cost", "bold"), " = N steps x R a step + P that poison is left x F if it is:"]
-    rows = [["reach", *_INPUTS, "cost"]]
-    for one in pricing.prices:
-        rows.append(
-            [one.reach, *(_figure(getattr(one, name).value) for name in _INPUTS.values()), _figure(one.expected)]
-        )
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for reach, *figures in rows:
-        cells = [reach.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]
-        yield ["  ", ("  ".join(cells), "green" if reach == pricing.choice else "")]
-    for letter, name in _INPUTS.items():
-        sources: dict[str, list[str]] = {}
-        for one in pricing.prices:
-            sources.setdefault(getattr(one, name).source, []).append(one.reach)
-        for source, reaches in sources.items():
-            where = f" at {', '.join(reaches)}" if len(sources) > 1 else ""
-            yield [(f"  {letter}{where}: {source}", "dim")]
-    yield [(f"The choice is {pricing.choice}", "bold"), f": {pricing.reason}."]
-
-
-def _figure(number: float) -> str:
-    return f"{number:,.0f}" if 1e4 <= number < 1e15 else f"{number:,.4g}"

@@ -1,4 +1,4 @@
-"""`unpoison recover` and `unpoison undo`."""
+"""`unpoison recover`."""
 
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from unpoison.cli import orders, target_flags
-from unpoison.cli.commands.price import price_lines
-from unpoison.cli.connection import connected, connected_swarm
-from unpoison.cli.options import AsJson, Why, text
+from unpoison.cli.connection import connected
+from unpoison.cli.options import AsJson, Why, Yes
 from unpoison.cli.render import output
+from unpoison.cli.render.prices import price_lines
 from unpoison.cli.render.progress import showing
 from unpoison.core.errors import Refused
 
 if TYPE_CHECKING:
     from unpoison.core.commands import Target
     from unpoison.core.plans import Plan, Report
-    from unpoison.history.store import Store
+    from unpoison.recovery.operator import Operator
 
 
 class Strategy(StrEnum):
@@ -31,7 +31,6 @@ class Compensate(StrEnum):
 
 
 How = Annotated[Strategy | None, typer.Option(help="How to rebuild state. By default, the faster way.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not show the plan and ask first.")]
 
 
 def recover(
@@ -61,8 +60,6 @@ def recover(
     from msgspec.structs import asdict
 
     from unpoison.cli.render.plans import plan_lines, report_lines
-    from unpoison.core.prices import WhatIf
-    from unpoison.recovery import operator
 
     if auto and reach:
         raise typer.BadParameter("it chooses the reach, so it cannot go with --reach.", param_hint="--auto")
@@ -73,43 +70,41 @@ def recover(
         orders.need_terminal("unpoison plan")
     fields = {"strategy": strategy and strategy.value, "compensate": compensate.value, "why": why}
     chosen = {}
-    with connected_swarm() as swarm:
-        store = swarm._store
+    with connected() as operator:
         if auto:
             with showing("pricing") as progress:
-                pricing = operator.weigh(store, target, swarm._options.costs, WhatIf(), progress).pricing
+                pricing = operator.weigh(target, progress).pricing
             target, chosen = target.model_copy(update={"reach": pricing.choice}), {"pricing": pricing}
             if not (yes and as_json):
                 output.show([*price_lines(pricing), []], stderr=not yes)
         if yes:
-            report = _send(store, target, **fields, max_removed=max_removed)
+            report = _send(operator, target, **fields, max_removed=max_removed)
         else:
-            report = _ask_and_send(store, target, max_removed, fields)
+            report = _ask_and_send(operator, target, max_removed, fields)
     if as_json:
         return output.document(asdict(report) | chosen)
     output.show([*plan_lines(report), [], *report_lines(report)])
 
 
-def _plan(store: "Store", target: "Target") -> "Plan":
-    from unpoison.recovery import operator
+def _plan(operator: "Operator", target: "Target") -> "Plan":
 
     with showing("planning") as progress:
-        return operator.plan(store, target, progress)
+        return operator.plan(target, progress)
 
 
-def _send(store: "Store", target: "Target", **fields: Any) -> "Report":
+def _send(operator: "Operator", target: "Target", **fields: Any) -> "Report":
     import msgspec
 
     from unpoison.core.commands import Recover
     from unpoison.core.plans import Report
 
-    return msgspec.convert(orders.send(store, Recover, "history", **dict(target), **fields), Report)
+    return msgspec.convert(orders.send(operator, Recover, "history", **dict(target), **fields), Report)
 
 
-def _ask_and_send(store: "Store", target: "Target", most: int | None, fields: dict[str, Any]) -> "Report":
+def _ask_and_send(operator: "Operator", target: "Target", most: int | None, fields: dict[str, Any]) -> "Report":
     from unpoison.cli.render.plans import plan_lines
 
-    planned = _plan(store, target)
+    planned = _plan(operator, target)
     while True:
         size, effects = len(planned.removed), len(planned.effects)
         output.show(plan_lines(planned), stderr=True)
@@ -121,9 +116,9 @@ def _ask_and_send(store: "Store", target: "Target", most: int | None, fields: di
         limit = size + max(2, size // 10)
         limit = limit if most is None else min(limit, most)
         try:
-            return _send(store, target, **fields, max_removed=limit, max_effects=effects)
+            return _send(operator, target, **fields, max_removed=limit, max_effects=effects)
         except Refused:
-            planned = _plan(store, target)
+            planned = _plan(operator, target)
             if len(planned.effects) > effects:
                 growth = f"gained {output.count(len(planned.effects) - effects, 'effect')}"
             elif len(planned.removed) > limit:
@@ -131,34 +126,3 @@ def _ask_and_send(store: "Store", target: "Target", most: int | None, fields: di
             else:
                 raise
             output.warn(f"the set has {growth}; nothing was changed.")
-
-
-def undo(
-    recovery: Annotated[str, typer.Argument(callback=text, help="Its id, as in `unpoison history`.")],
-    why: Why = "",
-    yes: Yes = False,
-    as_json: AsJson = False,
-) -> None:
-    """Take a recovery back.
-
-    Its actions are live again, and what was redone for it is held out. Other work since then stays.
-    """
-    import msgspec
-
-    from unpoison.cli.render.plans import report_lines, undo_lines
-    from unpoison.core.commands import Undo
-    from unpoison.core.plans import Report
-    from unpoison.recovery import operator
-
-    if not yes:
-        orders.need_terminal(f"unpoison plan --undo {output.word(recovery)}")
-    with connected() as store:
-        if not yes:
-            with showing("planning") as progress:
-                planned = operator.plan_undo(store, recovery, progress)
-            output.show(undo_lines(planned), stderr=True)
-            orders.confirm(f"Restore {output.count(len(planned.restored), 'action')}?")
-        report = msgspec.convert(orders.send(store, Undo, "history", recovery=recovery, why=why), Report)
-    if as_json:
-        return output.document(report)
-    output.show([*undo_lines(report), [], *report_lines(report, "The undo of")])

@@ -11,11 +11,8 @@ def snapshot(as_json: AsJson = False) -> None:
 
     Lists the newest snapshot of each shard that has any actions.
     """
-    from unpoison.core.commands import TakeSnapshot
-    from unpoison.recovery import operator
-
-    with connected() as store, showing("taking snapshots") as progress:
-        taken = operator.order(store, TakeSnapshot(**operator.envelope(store)), progress)["snapshots"]
+    with connected() as operator, showing("taking snapshots") as progress:
+        taken = operator.take_snapshots(progress)
     if as_json:
         return output.document({"snapshots": taken})
     for one in taken:

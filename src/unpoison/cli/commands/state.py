@@ -27,17 +27,17 @@ def state(
     from msgspec import Raw
 
     from unpoison.client.reader import read_all, read_prefix
-    from unpoison.recovery import operator
 
-    with connected(view_only=at is None) as store, showing("reading the state"):
+    with connected(view_only=at is None) as operator, showing("reading the state"):
         if at is None:
+            store = operator.store
             store.catch_up()
             found = read_all(store) if partition is None else [(partition, read_prefix(store, partition, "")[1])]
             partitions: dict[str, dict[str, object]] = {
                 name: {key: Raw(keys[key]) for key in sorted(keys)} for name, keys in sorted(found) if keys
             }
         else:
-            partition, values = operator.state_at(store, partition, at)
+            partition, values = operator.state_at(partition, at)
             partitions = {partition: values} if values else {}
     if as_json:
         return output.document(partitions)

@@ -16,10 +16,9 @@ def verify(as_json: AsJson = False) -> None:
     Folds the history afresh while agents keep working. Exits 1 if any key differs.
     """
     from unpoison.cli.render import diff
-    from unpoison.history import verify as checking
 
-    with connected() as store, showing("folding the history") as progress:
-        result = checking.verify(store, lambda done, total: progress("folding the history", done, total))
+    with connected() as operator, showing("folding the history") as progress:
+        result = operator.verify(progress)
     for warning in result.warnings:
         output.warn(warning)
     if as_json:

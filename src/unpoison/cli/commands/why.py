@@ -37,12 +37,11 @@ def why(
     as_json: AsJson = False,
 ) -> None:
     """Trace an action, or a key's value, back to its sources."""
-    from unpoison.recovery import operator
 
     if (action is None) == (key is None) or (key is not None and partition is None):
         raise typer.BadParameter("give either an action's id, or --partition and --key.")
-    with connected() as store, showing("tracing"):
-        chain = operator.why(store, action, partition, key, limit)
+    with connected() as operator, showing("tracing"):
+        chain = operator.why(action, partition, key, limit)
     if as_json:
         return output.document(chain)
     output.show(_tree(chain.sources))

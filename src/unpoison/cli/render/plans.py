@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from unpoison.cli.commands.effects import effect_lines
-from unpoison.cli.commands.price import price_lines
 from unpoison.cli.render import diff
+from unpoison.cli.render.effects import effect_lines
 from unpoison.cli.render.output import Line, count, cut
+from unpoison.cli.render.prices import price_lines
 from unpoison.cli.target_flags import ignore_flag
 from unpoison.core.effects import EffectRecord
 from unpoison.core.plans import Explanation, Plan, Removal, Report

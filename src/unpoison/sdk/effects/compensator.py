@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from functools import partial
 
 from msgspec import structs
 
@@ -61,15 +62,13 @@ class Compensator:
 
     def finish(self, recovery: str) -> None:
         """Wait for a recovery's compensations, unless it is the turn of one that only another process can do."""
-        clock, turn = self._store.clock, None
-        deadline = clock.ticks() + self._store.timeout_seconds
-        while self._definitions and not effects.compensations_posted(self._store):
-            if clock.ticks() > deadline:
-                raise Unavailable(
-                    f"the recovery {recovery!r} stands, but the view does not say yet which effects it removed. "
-                    "Check that a replayer runs."
-                )
-            clock.sleep(_POLL_SECONDS / 4)
+        clock, turn, deadline = self._store.clock, None, 0.0
+        posted = partial(effects.compensations_posted, self._store)
+        if self._definitions and not clock.wait_until(posted, self._store.timeout_seconds, _POLL_SECONDS / 4):
+            raise Unavailable(
+                f"the recovery {recovery!r} stands, but the view does not say yet which effects it removed. "
+                "Check that a replayer runs."
+            )
         while self._thread and (run := self.work().get(recovery)) and run.intent.name in self._definitions:
             if run.intent.id != turn:
                 turn, deadline = run.intent.id, clock.ticks() + self._store.timeout_seconds

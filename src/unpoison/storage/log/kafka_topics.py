@@ -1,7 +1,6 @@
 """Creating and checking the Kafka topics."""
 
 import hashlib
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ from confluent_kafka.cimpl import NewTopic
 
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.core.layout import Positions
+from unpoison.storage.clock import Clock
 from unpoison.storage.credentials import Denied
 from unpoison.storage.log import TOPICS, Topic
 
@@ -76,22 +76,24 @@ class Topics:
     def describe(self) -> tuple[str, int]:
         """The identity and the shard count of the actions topic. A service that is starting has time to make it."""
         name = self.name("actions")
-        deadline = time.monotonic() + REQUEST_SECONDS
+
+        def described() -> tuple[str, int] | None:
+            try:
+                asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=REQUEST_SECONDS)
+                topic = asked[name].result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                    raise
+                return None
+            return hashlib.sha256(str(topic.topic_id).encode()).hexdigest()[:12], len(topic.partitions)
+
         with reaching(self._servers):
-            while True:
-                try:
-                    asked = self._admin.describe_topics(TopicCollection([name]), request_timeout=REQUEST_SECONDS)
-                    found = asked[name].result()
-                    return hashlib.sha256(str(found.topic_id).encode()).hexdigest()[:12], len(found.partitions)
-                except KafkaException as error:
-                    if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
-                        raise
-                if time.monotonic() > deadline:
-                    raise Unavailable(
-                        f"Kafka at {self._servers} has no topic {name}. "
-                        "Start a service (`unpoison serve journal`), which creates it, or check UNPOISON_NAME."
-                    )
-                time.sleep(0.05)
+            if found := Clock().wait_until(described, REQUEST_SECONDS, 0.05):
+                return found
+        raise Unavailable(
+            f"Kafka at {self._servers} has no topic {name}. "
+            "Start a service (`unpoison serve journal`), which creates it, or check UNPOISON_NAME."
+        )
 
     def setting(self, key: str) -> str:
         resource = ConfigResource(ResourceType.TOPIC, self.name("actions"))

@@ -1,7 +1,6 @@
 """The embedded log."""
 
 import secrets
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from filelock import BaseFileLock, FileLock, Timeout
 
 from unpoison.core.errors import UnpoisonError
 from unpoison.core.layout import Layout, Positions
+from unpoison.storage.clock import Clock
 from unpoison.storage.log import Fetched, Outgoing, Topic
 from unpoison.storage.sqlite import Database
 
@@ -105,10 +105,7 @@ class _Reader:
         self._positions.pop(shard, None)
 
     def poll(self, timeout_seconds: float, limit: int) -> list[Fetched]:
-        deadline = time.monotonic() + timeout_seconds
-        while not (fetched := self._fetch(limit)) and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        return fetched
+        return Clock().wait_until(lambda: self._fetch(limit), timeout_seconds, _POLL_SECONDS)
 
     def _fetch(self, limit: int) -> list[Fetched]:
         query = (

@@ -9,6 +9,7 @@ from msgspec import Struct
 from unpoison.core.errors import Unavailable
 from unpoison.core.fold import Writes
 from unpoison.core.layout import KeyRef, Positions
+from unpoison.storage.board import Board
 
 VERSION = 1
 """Part of every view's name. A release with another layout starts an empty view, which the journals fill."""
@@ -45,6 +46,8 @@ class Batch(Struct, kw_only=True):
 
 
 class View(Protocol):
+    board: Board
+
     def heads(self) -> list[Head | None]:
         """Every shard's head, at one moment."""
 
@@ -80,11 +83,6 @@ class View(Protocol):
 
     def wait(self, shard: int, position: int, timeout_seconds: float) -> bool:
         """Whether the shard reached `position` in time."""
-
-    def post(self, name: str, value: bytes | None) -> None:
-        """Pin a note on the board, or take it off. Notes are hints between services, and may be lost."""
-
-    def posted(self, name: str) -> bytes | None: ...
 
     def close(self) -> None: ...
 

@@ -14,6 +14,8 @@ from redis.retry import Retry
 
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.core.layout import KeyRef, Layout, Positions
+from unpoison.storage.board import Board
+from unpoison.storage.board.redis import RedisBoard
 from unpoison.storage.credentials import Denied
 from unpoison.storage.view import (
     VERSION,
@@ -89,7 +91,7 @@ class RedisView:
         # With the log's identity in the name, a view can never be taken for that of another log.
         root = f"{name}:{layout.log}:v{VERSION}:"
         self._reader, self._root, self._layout, self._offered = f"{name}:reader", root, layout, False
-        self._board = root + "board"
+        self.board: Board = RedisBoard(self._redis, root + "board", self._using)
         self._stems = [f"{root}{{{shard}}}:" for shard in range(layout.shards)]
 
     @contextmanager
@@ -207,18 +209,6 @@ class RedisView:
         block_ms = min(int(timeout_seconds * 1000), 5000) or None
         with self._using():
             return bool(self._redis.xread({self._stems[shard] + "ticks": f"{position}-0"}, count=1, block=block_ms))
-
-    def post(self, name: str, value: bytes | None) -> None:
-        with self._using():
-            if value is None:
-                self._redis.hdel(self._board, name)
-            else:
-                self._redis.hset(self._board, name, value)
-
-    def posted(self, name: str) -> bytes | None:
-        with self._using():
-            value: bytes | None = self._redis.hget(self._board, name)
-        return value
 
     def close(self) -> None:
         self._redis.close()

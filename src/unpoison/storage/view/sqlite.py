@@ -1,7 +1,6 @@
 """The embedded view."""
 
 import sqlite3
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
@@ -10,6 +9,9 @@ from msgspec.structs import astuple
 
 from unpoison.core.fold import join_lists
 from unpoison.core.layout import KeyRef, Positions
+from unpoison.storage.board import Board
+from unpoison.storage.board.sqlite import BOARD_SCHEMA, SqliteBoard
+from unpoison.storage.clock import Clock
 from unpoison.storage.sqlite import Database
 from unpoison.storage.view import Batch, Committed, Head, Range, Values, parse_stored_key, require, stored_key
 
@@ -26,7 +28,6 @@ CREATE TABLE IF NOT EXISTS pages (shard INTEGER, name BLOB, position INTEGER, da
 CREATE TABLE IF NOT EXISTS lines (shard INTEGER, line BLOB, PRIMARY KEY (shard, line)) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS stages (shard INTEGER PRIMARY KEY, stage TEXT, writes INTEGER);
 CREATE TABLE IF NOT EXISTS staged (shard INTEGER, name BLOB, data BLOB, PRIMARY KEY (shard, name)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS board (name TEXT PRIMARY KEY, data BLOB);
 """
 
 
@@ -57,8 +58,9 @@ class SqliteView:
     def __init__(self, path: Path, shards: int) -> None:
         # A power cut may take the view back in time, which the journal mends from the log.
         # A step changes a few bytes on each of a dozen pages, and SQLite writes those whole.
-        self._db = Database(path, _SCHEMA, "NORMAL", page_bytes=1024, checkpoint_pages=10_000)
+        self._db = Database(path, _SCHEMA + BOARD_SCHEMA, "NORMAL", page_bytes=1024, checkpoint_pages=10_000)
         self._shards = shards
+        self.board: Board = SqliteBoard(self._db)
 
     def heads(self) -> list[Head | None]:
         with self._db.transaction() as db:
@@ -176,27 +178,12 @@ class SqliteView:
                 db.execute(f"DELETE FROM {table} WHERE shard = ?", (shard,))
 
     def wait(self, shard: int, position: int, timeout_seconds: float) -> bool:
-        deadline = time.monotonic() + timeout_seconds
-        while True:
+        def reached() -> bool:
             with self._db.transaction() as db:
                 head = _head(db, shard)
-            if head and head.position >= position:
-                return True
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(0.002)
+            return head is not None and head.position >= position
 
-    def post(self, name: str, value: bytes | None) -> None:
-        with self._db.transaction(write=True) as db:
-            if value is None:
-                db.execute("DELETE FROM board WHERE name = ?", (name,))
-            else:
-                db.execute("REPLACE INTO board VALUES (?, ?)", (name, value))
-
-    def posted(self, name: str) -> bytes | None:
-        with self._db.transaction() as db:
-            row = db.execute("SELECT data FROM board WHERE name = ?", (name,)).fetchone()
-        return bytes(row[0]) if row else None
+        return Clock().wait_until(reached, timeout_seconds, 0.002)
 
     def close(self) -> None:
         self._db.close()

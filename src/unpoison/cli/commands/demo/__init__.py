@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 import typer
 
-from unpoison.cli.connection import connected_swarm
+from unpoison.cli.connection import connection
 from unpoison.cli.options import AsJson
 from unpoison.cli.render import output
 
@@ -19,15 +19,17 @@ def demo(as_json: AsJson = False) -> None:
     """
     from unpoison.cli.commands.demo.story import Story
     from unpoison.runtime.settings import load_settings
+    from unpoison.sdk.swarm import Swarm
 
     settings = load_settings()
     with ExitStack() as stack:
         folder = str(settings.dir)
         if not settings.kafka and not os.environ.get("UNPOISON_DIR"):
             folder = stack.enter_context(TemporaryDirectory(prefix="unpoison-demo-"))
-        swarm = stack.enter_context(connected_swarm(fills=True, dir=folder))
+        opened = stack.enter_context(connection(fills=True, dir=folder))
+        swarm = stack.enter_context(Swarm(opened))
         where = "on Kafka, Redis and S3" if settings.kafka else "embedded"
-        result = Story(swarm, silent=as_json).tell(where)
+        result = Story(swarm, opened.operator, silent=as_json).tell(where)
     if as_json:
         output.document(result)
     if not result["ok"]:

@@ -8,7 +8,6 @@ from unpoison.cli.commands.demo.agents import KILOS, PRICES, WRONG_PRICE, Shop, 
 from unpoison.cli.render import diff, output
 from unpoison.cli.render.output import Part, count
 from unpoison.cli.render.plans import plan_lines, report_lines
-from unpoison.core.commands import TakeSnapshot
 from unpoison.core.errors import Tainted, UnpoisonError
 from unpoison.core.findings import Finding
 from unpoison.core.fold import ABSENT, same
@@ -16,15 +15,15 @@ from unpoison.core.plans import Report
 from unpoison.history.browse import browse
 from unpoison.history.round_store import RoundStore
 from unpoison.records.findings import read_findings
-from unpoison.recovery import operator
+from unpoison.recovery.operator import Operator
 from unpoison.sdk.swarm import Swarm
 
 _CLEAN_ORDERS, _POISONED_ORDERS, _LATE_ORDER = (1, 2, 3), (4, 5), 6
 
 
 class Story:
-    def __init__(self, swarm: Swarm, *, silent: bool) -> None:
-        self._swarm, self._store, self._silent = swarm, swarm._store, silent
+    def __init__(self, swarm: Swarm, operator: Operator, *, silent: bool) -> None:
+        self._swarm, self._operator, self._store, self._silent = swarm, operator, operator.store, silent
         self._name = f"demo-{self._store.clock.secret()[:8]}"
         self._shop = Shop(swarm, f"{self._name}/")
         self._acts = 0
@@ -55,7 +54,7 @@ class Story:
             self._shop.look_up_price(price)
         for order in _CLEAN_ORDERS:
             self._shop.sell(order)
-        operator.order(self._store, TakeSnapshot(**operator.envelope(self._store)))
+        self._operator.take_snapshots()
         self._line(f"A pricer looks up copper {len(PRICES)} times: ${min(PRICES):.2f} to ${max(PRICES):.2f} a kilo.")
         self._line("Sales quotes orders from that price and writes to the customers. Billing books each quote.")
         self._line(f"After {len(_CLEAN_ORDERS)} orders, revenue is {self._revenue()}, and a snapshot is taken.")
@@ -78,15 +77,11 @@ class Story:
 
     def _detect(self) -> list[str]:
         self._act("The detector flags it")
-        clock = self._store.clock
-        deadline = clock.ticks() + self._store.timeout_seconds
-        while not (findings := self._findings()):
-            if clock.ticks() > deadline:
-                raise UnpoisonError(
-                    f"the detector did not flag the wrong price within {self._store.timeout_seconds:g} s. Check that "
-                    f"one runs, with its `outlier` check on. The demo wrote only to partitions under {self._name}/."
-                )
-            clock.sleep(0.05)
+        if not (findings := self._store.clock.wait_until(self._findings, self._store.timeout_seconds, 0.05)):
+            raise UnpoisonError(
+                f"the detector did not flag the wrong price within {self._store.timeout_seconds:g} s. Check that "
+                f"one runs, with its `outlier` check on. The demo wrote only to partitions under {self._name}/."
+            )
         for finding in findings:
             self._line((finding.action, "red"), f"  {finding.check}: {finding.reason}")
         self._result["findings"] = findings
