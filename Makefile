@@ -11,7 +11,7 @@ WORKERS ?= 3
 SHELL := bash
 .SHELLFLAGS := -euo pipefail -c
 .NOTPARALLEL:
-.PHONY: bench chaos demo demo-embedded test lint
+.PHONY: bench chaos demo demo-embedded docs lint quick test
 
 # The demo on real Kafka, Redis and MinIO, which are stopped however it ends.
 demo: $(VENV)/.installed-test
@@ -36,6 +36,14 @@ demo-embedded: $(VENV)/.installed-base
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadfile $(ARGS)
+
+# The tests that need no server and take little time.
+quick: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -n $(WORKERS) -m 'not servers and not slow' $(ARGS)
+
+# The manual as a site, in build/site. A broken link fails it.
+docs: $(VENV)/.installed-test
+	$(BIN)/mkdocs build --strict
 
 # Every fault at every moment of a recovery. `make test` runs a few of them.
 chaos: $(VENV)/.installed-test

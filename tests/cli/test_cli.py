@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from support.paths import ROOT
+from support.paths import manual_page
 from support.worlds import action, eventually
 from unpoison.cli.render import diff
 
@@ -185,7 +185,7 @@ def test_a_diff_shows_only_what_differs():
 
 
 def test_the_session_in_the_manual_prints_what_it_says(embedded, tmp_path, monkeypatch):
-    page = (ROOT / "docs" / "commands.md").read_text()
+    page = manual_page("commands.md")
     (tmp_path / "shop.jsonl").write_text(re.search(r"```jsonl shop.jsonl\n(.*?)```", page, re.DOTALL)[1])
     monkeypatch.chdir(tmp_path)
     steps = re.search(r"```console\n(.*?)```", page, re.DOTALL)[1].split("$ unpoison ")[1:]

@@ -19,7 +19,7 @@ from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 import unpoison
-from support.paths import ROOT
+from support.paths import ROOT, manual_page
 from support.worlds import action, eventually
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.core.findings import Finding
@@ -107,7 +107,7 @@ def test_real_services_export_every_metric_that_is_named(make_world, monkeypatch
     texts = [get(port, "/metrics")[1] for port, _ in running]
     exported = {key[0] for text in texts for key in samples(text) if key[0].startswith("unpoison_")}
     named = set(re.findall(r"unpoison_\w+", json.dumps(GROUP) + DASHBOARD))
-    documented = set(re.findall(r"^\| `(unpoison_\w+)`", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE))
+    documented = set(re.findall(r"^\| `(unpoison_\w+)`", manual_page("monitoring.md"), re.MULTILINE))
     assert named == exported == documented
     assert all(samples(text)["unpoison_ready", name] == 1 for name, text in zip(names, texts, strict=True))
     assert "secret" not in "".join(texts)
@@ -130,7 +130,7 @@ def test_every_alert_says_what_is_wrong_and_where_to_read_on():
         headings = re.findall(r"^#+ (.*)", (ROOT / page).read_text(), re.MULTILINE)
         assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
         assert rule["annotations"]["summary"]
-        assert f"`{rule['alert']}`" in (ROOT / "docs/monitoring.md").read_text()
+        assert f"`{rule['alert']}`" in manual_page("monitoring.md")
 
 
 def test_a_service_that_waits_for_a_server_is_alive_and_not_ready(make_world, monkeypatch):

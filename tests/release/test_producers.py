@@ -9,10 +9,8 @@ import redis
 from confluent_kafka import Consumer, Producer, TopicPartition
 from test_docs import blocks
 
-from support.paths import ROOT
 from support.worlds import action, eventually
 
-DOCS = ROOT / "docs"
 FILES = {file: text for page in ("producers.md", "access.md") for _, file, text in blocks(DOCS / page)}
 
 

@@ -35,7 +35,7 @@ def write(thread, key, value=1, **options):
 
 
 def send(store, saga, event, **fields):
-    event = sagas.Event(v=1, event=event, **fields)
+    event = sagas.SagaEvent(v=1, event=event, **fields)
     producer.publish(store, sagas.event_action(saga, store.clock.secret(), "other", event))
 
 

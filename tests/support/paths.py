@@ -6,3 +6,9 @@ ROOT = Path(__file__).parents[2]
 DATA = ROOT / "tests" / "data"
 TRACES = ROOT.parent / "shared" / "traces"
 """Other people's traces. They are not part of the repository, and may be absent."""
+
+
+def manual_page(name):
+    """The text of a page of the manual, in whichever folder it lies."""
+    (page,) = ROOT.glob(f"docs/**/{name}")
+    return page.read_text()

@@ -9,14 +9,14 @@ from confluent_kafka import admin
 from minio import MinioAdmin
 from minio.credentials import StaticProvider
 
-from support.paths import ROOT
+from support.paths import manual_page
 from support.worlds import eventually
 from unpoison.devstack import ports
 from unpoison.devstack.ports import HOST
 from unpoison.devstack.stack import LocalStack
 from unpoison.devstack.state import State
 
-PAGE = (ROOT / "docs/access.md").read_text()
+PAGE = manual_page("access.md")
 SECRET = "hunter2"
 """Part of every password."""
 MECHANISMS = {"agent": "SCRAM-SHA-256", "operator": "PLAIN", "service": "SCRAM-SHA-512"}

@@ -9,7 +9,7 @@ from datetime import date
 
 import pytest
 
-from support.paths import ROOT
+from support.paths import manual_page
 from unpoison.core.action import Action, Op
 from unpoison.core.errors import UnpoisonError
 from unpoison_detector import load_config
@@ -236,7 +236,7 @@ def test_counters():
 
 
 def test_the_documented_config(tmp_path):
-    page = (ROOT / "docs" / "detector.md").read_text()
+    page = manual_page("detector.md")
     run_checks = Checks(configured(tmp_path, re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])).run_checks
     assert run_checks(result({"price": 3, "until": date(2030, 1, 1)})) == run_checks(result("any", name="other")) == {}
     assert run_checks(result('{"price": -3}'))["schema"].reason in page
