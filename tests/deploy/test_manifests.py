@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from support import kube, stack
+from support.paths import manual_page
 from unpoison.runtime.access import kafka_access
 from unpoison.runtime.settings import Settings, load_settings
 
@@ -47,7 +48,7 @@ def test_a_pod_that_breaks_the_restricted_level_fails_the_dry_run(cluster, workl
 
 @pytest.mark.parametrize("name", ["trial", "production"])
 def test_the_manual_makes_every_secret_that_a_pod_needs(cluster, name, tmp_path, monkeypatch):
-    page = (kube.ROOT / "docs/deployment.md").read_text()
+    page = manual_page("deployment.md")
     for file, text in re.findall(r"^```\w+ (\S+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL):
         (tmp_path / file).write_text(text)
     (tmp_path / "ca.pem").write_text("the authorities")

@@ -7,11 +7,11 @@ from contextlib import closing
 import pytest
 import redis
 from confluent_kafka import Consumer, Producer, TopicPartition
-from test_docs import blocks
 
+from support.paths import code_blocks, manual_page
 from support.worlds import action, eventually
 
-FILES = {file: text for page in ("producers.md", "access.md") for _, file, text in blocks(DOCS / page)}
+FILES = {file: text for page in ("producers.md", "access.md") for _, file, text in code_blocks(manual_page(page))}
 
 
 def test_a_producer_with_no_sdk_reads_writes_recovers_and_is_refused_when_late(make_world):
