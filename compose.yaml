@@ -1,4 +1,4 @@
-# A trial on one machine: see docs/deployment.md. Kafka and Redis ask for no password, so ports are on loopback only.
+# A trial on one machine: see docs/guides/deployment.md. Kafka and Redis ask for no password, so ports are on loopback only.
 name: unpoison
 
 x-settings: &settings

@@ -14,24 +14,25 @@ from pathlib import Path
 
 import pytest
 
-from support.paths import ROOT
+from support.paths import ROOT, code_blocks, manual_page
 from unpoison.core.commands import decode_command
 from unpoison.core.decoder import decode
 from unpoison.core.layout import Layout
 from unpoison.devstack.programs import path_with_bubblewrap
 from unpoison.runtime.settings import Settings
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("services/*/README.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("services/*/README.md"))]
 
 
 def blocks(page):
-    return re.findall(r"^```(\w*) ?(\S*)\n(.*?)^```$", page.read_text(), re.MULTILINE | re.DOTALL)
+    return code_blocks(page.read_text())
 
 
 def name(page):
     return str(page.relative_to(ROOT))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if {"python", "console", "json"} & {b[0] for b in blocks(page)}], ids=name
 )
@@ -80,6 +81,6 @@ def test_every_promise_names_tests_that_exist():
     defined = {
         name for file in ROOT.glob("tests/**/*.py") for name in re.findall(r"^def (test_\w+)", file.read_text(), re.M)
     }
-    named = set(re.findall(r"`(test_\w+)`", (ROOT / "docs/promises.md").read_text()))
+    named = set(re.findall(r"`(test_\w+)`", manual_page("promises.md")))
     assert named
     assert named - defined == set()

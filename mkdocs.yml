@@ -1,0 +1,60 @@
+site_name: Unpoison
+site_dir: build/site
+# Pages then link to one another as files, so the site can be read without a web server.
+use_directory_urls: false
+
+theme:
+  name: readthedocs
+  highlightjs: false # It would be loaded from a CDN. Pygments colours the code instead.
+  navigation_depth: 2
+extra_css: [site/manual.css]
+hooks: [docs/site/hooks.py]
+exclude_docs: |
+  *.py
+  __pycache__/
+
+# With --strict, each of these warnings fails the build.
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.highlight:
+      noclasses: true
+  - toc:
+      permalink: true
+
+plugins:
+  - search
+
+nav:
+  - index.md
+  - Getting started:
+      - start/concepts.md
+  - Guides:
+      - guides/sdk.md
+      - guides/recovering.md
+      - guides/effects.md
+      - guides/sagas.md
+      - guides/workspaces.md
+      - guides/langgraph.md
+      - guides/producers.md
+      - guides/detector.md
+      - guides/injection.md
+      - guides/policy.md
+      - guides/console.md
+      - guides/runbook.md
+      - guides/deployment.md
+      - guides/monitoring.md
+      - guides/access.md
+  - Reference:
+      - reference/commands.md
+      - reference/reference.md
+      - reference/formats.md
+      - reference/compatibility.md
+      - reference/promises.md
+      - reference/performance.md
+      - reference/architecture.md
