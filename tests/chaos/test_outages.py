@@ -25,14 +25,15 @@ def test_a_command_that_was_taken_up_in_silence_is_not_called_expired(make_world
 
 _LOGGING_SERVICE = """
 import logging, unpoison_journal
-from unpoison.runtime import serving, settings
+from unpoison.runtime.serve.process import serve
+from unpoison.runtime.settings import load_settings
 
 def step(self, wait_seconds):
     logging.getLogger("unpoison_journal").warning("action %s", "a\\x1b[2J\\u202e\\nINFO forged")
     raise SystemExit
 
 unpoison_journal.Journal.step = step
-serving.serve("journal", settings.load_settings())
+serve("journal", load_settings())
 """
 
 

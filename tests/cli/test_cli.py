@@ -1,57 +1,19 @@
 import json
-import os
-import pty
 import re
-import select
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import pytest
 
 from support.paths import manual_page
-from support.worlds import action, eventually
+from support.terminal import COMMAND, HISTORY, HOSTILE, terminal
+from support.worlds import action
 from unpoison.cli.render import diff
-
-COMMAND = [sys.executable, "-m", "unpoison"]
-HISTORY = [
-    action("good", "rates", ("set", "eur", 1.1), ("set", "big", 2**256)),
-    action("bad", "rates", ("set", "eur", 110)),
-    action("quote", "acme", ("set", "quote", 13200), reads=[{"partition": "rates", "key": "eur"}]),
-]
-HOSTILE = "\x1b]0;title\x07\x1b[2J\x9b31m\u202e[bold red]:smile:[/nope]\r\n\x00"
 
 
 def lines(actions):
     return "".join(json.dumps(one) + "\n" for one in actions)
-
-
-@contextmanager
-def terminal(world, *arguments):
-    """The command at a terminal, with functions to wait for its output and to answer."""
-    ours, theirs = pty.openpty()
-    env = world.environ(TERM="xterm", NO_COLOR="")
-    with subprocess.Popen([*COMMAND, *arguments], env=env, stdin=theirs, stdout=theirs, stderr=theirs) as process:
-        seen = bytearray()
-
-        def expect(text):
-            def arrived():
-                while select.select([ours], [], [], 0)[0]:
-                    seen.extend(os.read(ours, 65536))
-                return text.encode() in seen
-
-            eventually(arrived, what=seen)
-            end = seen.index(text.encode()) + len(text.encode())
-            shown, seen[:] = seen[:end].decode(), seen[end:]
-            return shown
-
-        try:
-            yield process, expect, lambda text: os.write(ours, text.encode())
-        finally:
-            process.kill()
-            os.close(ours)
-            os.close(theirs)
 
 
 def test_import_plan_recover_and_look(embedded):

@@ -8,12 +8,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_cli import HISTORY, HOSTILE, terminal
-from test_effects import poisoned_shop, states
-from test_explanations import busy_swarm, read
-from test_redo import count, double, register, spread
 
 import unpoison
+from support.histories import busy_swarm, count, double, read, register, spread
+from support.shop import poisoned_shop, states
+from support.terminal import HISTORY, HOSTILE, terminal
 from support.worlds import action, eventually
 from unpoison.cli import main
 from unpoison.cli.render import output

@@ -7,25 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from support.files import read
 from support.worlds import action
 from unpoison.core.errors import Refused
 from unpoison.formats import text
-from unpoison.formats.documents import Unreadable, documents
+from unpoison.formats.documents import documents
 from unpoison.formats.reader import read_actions
 
 ACTIONS = [action(f"a{n}", "café", ("set", "k", [2**256, '😀 "}], \\', None, 1.5e-7])) for n in range(3)]
 LINES = [json.dumps(one, ensure_ascii=False) for one in ACTIONS]
 CLEAN = "\n".join(LINES) + "\n"
 PRETTY = json.dumps(ACTIONS, indent=2)
-
-
-def read(data, format=None, **options):
-    """The actions, the refusals and the warnings."""
-    warnings = []
-    file = io.BytesIO(data.encode() if isinstance(data, str) else data)
-    items = list(read_actions(file, format, warnings.append, **options))
-    refused = [(item.line, item.reason) for item in items if isinstance(item, Unreadable)]
-    return [item.fields for item in items if not isinstance(item, Unreadable)], refused, warnings
 
 
 @pytest.fixture(params=[5, 1 << 16], ids=["tiny chunks", "usual chunks"])

@@ -7,8 +7,8 @@ import random
 
 import msgspec
 import pytest
-from test_formats import read
 
+from support.files import read
 from unpoison.formats.reader import read_actions
 from unpoison_detector import load_config, scan
 

@@ -3,26 +3,9 @@
 import pytest
 
 import unpoison
+from support.histories import busy_swarm, read
 from support.worlds import action
 from unpoison.core import graphs
-
-
-def read(partition, key):
-    return [{"partition": partition, "key": key}]
-
-
-def busy_swarm(swarm, prefix=""):
-    """The price has two derived steps, 12 more with context, and 20 more through a shared counter."""
-    p = prefix
-    actions = [
-        action(f"{p}p", f"{p}rates", ("set", "eur", 110), agent="feed", name="fx", time="2026-03-01T12:00:00Z", cost=1),
-        action(f"{p}q", f"{p}acme", ("set", "quote", 1), ("incr", "quotes", 1), reads=read(f"{p}rates", "eur"), cost=3),
-        action(f"{p}c0", f"{p}chat", ("append", "notes", 'Ünïcode "hint"'), parents=[f"{p}q"]),
-        *(action(f"{p}c{n}", f"{p}chat", ("append", "notes", n), follows=f"{p}c{n - 1}") for n in range(1, 13)),
-        *(action(f"{p}w{n}", f"{p}w{n}", ("set", "k", n), reads=read(f"{p}acme", "quotes")) for n in range(20)),
-        action(f"{p}later", f"{p}rates", ("set", "usd", 1), agent="feed", time="2026-03-01T14:00:00+01:00"),
-    ]
-    assert swarm.publish(actions).refused == []
 
 
 def test_a_plan_counts_each_reach_and_names_the_key_that_spread_most(world):

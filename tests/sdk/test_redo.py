@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import unpoison
+from support.histories import count, double, register, spread
 from support.paths import ROOT
 from support.worlds import action
 
@@ -15,28 +16,6 @@ def test_the_example_redoes_dependents_and_nothing_else(world):
     assert done.returncode == 0, done.stderr
     assert "ran again: {'invoice': 3, 'quote': 3}" in done.stdout
     assert world.swarm.state("books") == {"invoice/acme": 36, "invoice/bolt": 120, "invoice/cobalt": 48, "revenue": 207}
-
-
-def double(step):
-    step.set("double", 2 * step.get("price", partition="rates"))
-
-
-def count(step):
-    step.incr("total", step.get("double", partition="a"))
-
-
-def spread(swarm):
-    """A poisoned price, a step that reads it, and a step that reads that one's work."""
-    swarm.publish([action("p", "rates", ("set", "price", 500))])
-    for handler, partition in ((double, "a"), (count, "b")):
-        with swarm.thread("agent", partition=partition).step(handler.__name__, id=handler.__name__) as step:
-            handler(step)
-    return swarm.state()
-
-
-def register(swarm, *handlers):
-    for handler in handlers:
-        swarm.on_redo(handler.__name__)(handler)
 
 
 def test_redo_goes_on_in_another_process_and_nothing_counts_twice(world):

@@ -6,15 +6,12 @@ import sys
 from collections import Counter
 
 import pytest
-import test_contracts
 
 from simulation.faults import ANY_CALL, DURABLE_STEP
-from simulation.memory import MemoryLog, MemoryObjects, MemoryView
 from simulation.mutants import MUTANTS
 from simulation.referee import Broken
 from simulation.run import simulate
 from support.paths import ROOT
-from unpoison.history.store import Store
 
 SEEDS = int(os.environ.get("SIMULATION_SEEDS", "300"))
 BLOCKS = [range(first, min(first + 300, SEEDS)) for first in range(0, SEEDS, 300)]
@@ -66,19 +63,3 @@ def test_a_seed_repeats_exactly_whatever_the_hash_seed():
     here = [simulate(seed).fingerprint for seed in range(8)]
     assert other.strip() == str(here)
     assert len(set(here)) == 8
-
-
-@pytest.mark.parametrize(
-    "contract",
-    [
-        "log_keeps_each_shard_in_order",
-        "group_hands_its_position_to_the_next_member",
-        "objects_are_written_once",
-        "view_takes_a_batch_only_at_its_start",
-        "view_grows_lists_and_scans_by_prefix",
-        "view_answers_ranges_and_fields_only_from_its_cut",
-        "view_shows_a_stage_only_once_it_is_taken_over_whole",
-    ],
-)
-def test_memory_adapters_keep_the_contracts_that_need_no_waiting(contract):
-    getattr(test_contracts, f"test_{contract}")(Store(MemoryLog(4), MemoryView(4), MemoryObjects()))

@@ -6,10 +6,12 @@ from contextlib import closing
 
 import pytest
 
+from simulation.memory import MemoryLog, MemoryObjects, MemoryView
 from support.worlds import eventually
 from unpoison import Unavailable
 from unpoison.core.fold import Writes
 from unpoison.history.segments import fetch
+from unpoison.history.store import Store
 from unpoison.runtime.stores import open_store
 from unpoison.storage.view import Batch, Head
 
@@ -168,3 +170,19 @@ def test_view_wakes_those_who_wait(store):
     assert view.board.posted("note") == b"\xff"
     view.board.post("note", None)
     assert view.board.posted("note") is None
+
+
+@pytest.mark.parametrize(
+    "contract",
+    [
+        test_log_keeps_each_shard_in_order,
+        test_group_hands_its_position_to_the_next_member,
+        test_objects_are_written_once,
+        test_view_takes_a_batch_only_at_its_start,
+        test_view_grows_lists_and_scans_by_prefix,
+        test_view_answers_ranges_and_fields_only_from_its_cut,
+        test_view_shows_a_stage_only_once_it_is_taken_over_whole,
+    ],
+)
+def test_memory_adapters_keep_the_contracts_that_need_no_waiting(contract):
+    contract(Store(MemoryLog(4), MemoryView(4), MemoryObjects()))

@@ -11,9 +11,9 @@ import psutil
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from filelock import FileLock
-from test_retention import Aging
 
 import unpoison
+from support.aging import Aging
 from support.worlds import action, eventually
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.records.findings import read_findings

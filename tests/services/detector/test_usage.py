@@ -5,9 +5,9 @@ import math
 import random
 
 import pytest
-from test_detector_checks import Checks, result, taught, write
-from test_scan import pairs, scanned
 
+from support.checks import Checks, result, taught, write
+from support.scans import pairs, scanned
 from support.worlds import action
 from unpoison_detector.checks.windows import WARM_UP
 

@@ -1,0 +1,57 @@
+"""A swarm whose history grows old when the test says so."""
+
+from support.worlds import action, eventually
+from unpoison.history.round_store import RoundStore
+from unpoison.storage.clock import Clock
+
+WINDOW = 1000
+
+
+class Aging:
+    """A swarm with retention, whose wall clock the test moves on."""
+
+    def __init__(self, make_world, mode, monkeypatch):
+        self.skipped, now = 0, Clock.now
+        monkeypatch.setattr(Clock, "now", lambda clock: now(clock) + self.skipped)
+        self.world = make_world(mode, retention_seconds=WINDOW, shards=2, snapshot_seconds=10**9)
+        self.swarm, self.store, self.count = self.world.swarm, self.world.store, 0
+
+    def work(self, actions=200):
+        numbers = range(self.count, self.count + actions)
+        self.count += actions
+        self.swarm.publish(
+            action(
+                f"a{n}", f"p{n % 10}", ("incr", "n", 1), ("set", f"k{n % 7}", n), thread=f"t{n}", follows=f"a{n - 50}"
+            )
+            | {"reads": [{"key": "rate"}, {"prefix": "rate"}]}
+            for n in numbers
+        )
+
+    def age(self):
+        """Lets all that is in the log pass out of the window, and waits until it is deleted."""
+        store, positions = self.store, self.store.catch_up()
+
+        def skip(seconds):
+            marks = store.objects.names("marks")
+            self.skipped += seconds
+            eventually(lambda: store.objects.names("marks")[-1:] != marks[-1:])
+
+        def deleted():
+            skip(WINDOW / 2)
+            horizon = RoundStore(store).refresh().horizon
+            snapshots = [
+                int(store.objects.names(f"snapshots/{shard}")[0][:15]) if horizon[shard] else 0 for shard in (0, 1)
+            ]
+            return all(min(horizon[shard], snapshots[shard]) >= positions[shard] for shard in (0, 1))
+
+        eventually(deleted, 60)
+        skip(WINDOW / 2)
+
+    def lineage(self):
+        found = self.store.view.ranges({shard: [("a", "z", 10**6)] for shard in (0, 1)}, (0, 0))
+        return sum(len(lines) for (lines,) in found.values())
+
+    def lose_view(self):
+        for shard in (0, 1):
+            self.store.view.clear(shard)
+        self.store.catch_up()
