@@ -21,16 +21,17 @@ import msgspec
 import numpy
 
 from unpoison.core.action import Action, Op
+from unpoison.formats.config import DetectorOptions
 from unpoison.formats.documents import Document
 from unpoison.formats.reader import read_actions
 from unpoison_detector.check_runner import CheckRunner
 from unpoison_detector.checks import content
 from unpoison_detector.checks.schema import check_schema, compile_schema
 from unpoison_detector.checks.vectors import DRIFT_RUN
-from unpoison_detector.config import Config, Options
+from unpoison_detector.config import Config
 from unpoison_detector.scan import scan
 
-CONFIG = Config(Options(off=("injection",)))
+CONFIG = Config(DetectorOptions(off=("injection",)))
 RANDOM = random.Random(0)
 TRIED: Counter[tuple[str, str]] = Counter()
 FOUND: Counter[tuple[str, str]] = Counter()

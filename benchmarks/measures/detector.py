@@ -12,11 +12,12 @@ import msgspec
 
 from benchmarks.bench import Bench, Deployment, say
 from benchmarks.figures import Figure, WrongResult, check, interleave
+from unpoison.formats.config import DetectorOptions
 from unpoison.records.findings import read_findings
 from unpoison.runtime.access import kafka_access
 from unpoison.runtime.settings import load_settings
 from unpoison_detector.app import make_app
-from unpoison_detector.config import Config, Options
+from unpoison_detector.config import Config
 from unpoison_detector.kafka_detector import StreamingDetector
 
 _ACTIONS = 20_000
@@ -85,7 +86,7 @@ def _empty(deployment: Deployment, actions: int) -> float:
     return total / (times[1] - times[0])
 
 
-def _checked(deployment: Deployment, actions: int, options: Options) -> float:
+def _checked(deployment: Deployment, actions: int, options: DetectorOptions) -> float:
     (total, fault), settings, store = _load(deployment, actions), load_settings(), deployment.store
     ends, access = store.log.ends("actions"), kafka_access(settings)
     detector = StreamingDetector(store, Config(options), servers=settings.kafka, name=deployment.name, access=access)
@@ -109,10 +110,10 @@ def measure(bench: Bench) -> Iterator[Figure]:
     with bench.deploy(["journal"]) as plain, bench.deploy(["journal"]) as checking:
         say("Consuming, with and without the checks")
         checked, empty = interleave(
-            lambda: _checked(checking, actions, Options(model=False)), lambda: _empty(plain, actions)
+            lambda: _checked(checking, actions, DetectorOptions(model=False)), lambda: _empty(plain, actions)
         )
         yield Figure("Detector with no model against an empty Faust agent", checked, empty, unit, at_least=0.5)
-        rate = _checked(checking, actions, Options(off=("injection",)))
+        rate = _checked(checking, actions, DetectorOptions(off=("injection",)))
         yield Figure("Detector with no injection check", [rate], empty, unit)
-        rate = _checked(checking, bench.scaled(_MODEL_ACTIONS), Options(model=True))
+        rate = _checked(checking, bench.scaled(_MODEL_ACTIONS), DetectorOptions(model=True))
         yield Figure("Detector with the model, its loading included", [rate], empty, unit)

@@ -27,7 +27,7 @@ TOKEN = "a-token-for-the-tests"
 BIG = 2**70 + 1
 SCRIPT = "<script>window.ran = 1</script><img src=/stolen onerror='window.ran = 1'>\u202e"
 
-pytestmark = pytest.mark.timeout(600)  # The first test may install the browser.
+pytestmark = [pytest.mark.servers, pytest.mark.timeout(600)]  # The first test may install the browser.
 expect.set_options(timeout=60_000)
 
 
@@ -318,7 +318,8 @@ def test_it_answers_only_its_own_page_with_the_token_and_stops_when_told(embedde
         (403, recover, {"Host": "rebound.test", "Origin": "http://rebound.test"}),
         (415, recover, {"Content_Type": "text/plain"}),
         (413, "", {"Content_Length": "70000"}),
-        (411, "", {"Content_Length": "-1"}),
+        (400, "", {"Content_Length": "-1"}),
+        (411, "0\r\n\r\n", {"Transfer_Encoding": "chunked"}),
         (400, "[" * 5000, {}),
         (400, unbounded, {}),
         (400, {"command": "snapshot"}, {}),

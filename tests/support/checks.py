@@ -1,13 +1,14 @@
 """The detector's checks with no store, and actions to give them."""
 
 from unpoison.core.action import Action, Op
+from unpoison.formats.config import DetectorOptions
 from unpoison_detector.check_runner import CheckRunner
-from unpoison_detector.config import Config, Options
+from unpoison_detector.config import Config
 
 
 class Checks:
     def __init__(self, config=None, **options):
-        self.runner = CheckRunner(config or Config(Options(**options)), model=False, recall=lambda source: None)
+        self.runner = CheckRunner(config or Config(DetectorOptions(**options)), model=False, recall=lambda source: None)
         self.offset = 0
 
     def run_checks(self, action):

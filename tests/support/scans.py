@@ -3,8 +3,9 @@
 import io
 import json
 
+from unpoison.formats.config import DetectorOptions
 from unpoison.formats.reader import read_actions
-from unpoison_detector.config import Config, Options
+from unpoison_detector.config import Config
 from unpoison_detector.scan import scan
 
 
@@ -14,7 +15,7 @@ def lines(*objects):
 
 def scanned(*objects, config=None):
     items = read_actions(io.BytesIO(lines(*objects).encode()), None, print)
-    return scan(items, config or Config(Options(model=False))).findings
+    return scan(items, config or Config(DetectorOptions(model=False))).findings
 
 
 def pairs(findings):

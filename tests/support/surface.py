@@ -25,12 +25,12 @@ from unpoison.cli.app import build_app
 from unpoison.console.server import Server
 from unpoison.core.policy import Rule
 from unpoison.devstack.ports import free_port
+from unpoison.formats.config import BUILT_IN_CHECKS, DetectorOptions, JudgeOptions
 from unpoison.ops.metrics import SwarmMetrics
 from unpoison.runtime.serve.endpoints import listening
 from unpoison.runtime.serve.health import Health
 from unpoison.runtime.settings import Settings
 from unpoison.storage.log import TOPICS
-from unpoison_detector.config import BUILT_IN, JudgeOptions, Options
 
 SCHEMAS = ROOT / "schemas"
 # These hold a user's own data, or what another command's lines cover.
@@ -89,8 +89,8 @@ def wire_names():
 
 def config_names():
     yield from (f"UNPOISON_{name.upper()}" for name in (*Settings.model_fields, "console_token"))
-    yield from (f"check {name}" for name in BUILT_IN)
-    for table, kind in (("detector", Options), ("judge", JudgeOptions), ("policy", Rule)):
+    yield from (f"check {name}" for name in BUILT_IN_CHECKS)
+    for table, kind in (("detector", DetectorOptions), ("judge", JudgeOptions), ("policy", Rule)):
         yield from (f"config {table}.{field}" for field in kind.__struct_fields__)
 
 
@@ -157,14 +157,10 @@ def http_names(swarm):
     health.service = mock.Mock(ready=True)
     with listening(f"127.0.0.1:{port}", "replayer", health) as registry, Server("127.0.0.1", 0, "token") as console:
         console.api = mock.Mock()
-        threading.Thread(target=console.serve_forever, args=(0.01,), daemon=True).start()
-        try:
-            for name, at, own in (("serve", port, "/metrics"), ("console", console.server_address[1], "/")):
-                for path in (own, "/healthz", "/readyz"):
-                    get(f"http://127.0.0.1:{at}{path}", timeout=10).close()
-                    yield f"http {name} {path}"
-        finally:
-            console.shutdown()
+        for name, at, own in (("serve", port, "/metrics"), ("console", console.port, "/")):
+            for path in (own, "/healthz", "/readyz"):
+                get(f"http://127.0.0.1:{at}{path}", timeout=10).close()
+                yield f"http {name} {path}"
         metrics.refresh()
         registry.register(metrics)
         for family in text_string_to_metric_families(generate_latest(registry).decode()):

@@ -10,6 +10,7 @@ from msgspec import Struct
 from unpoison.core.action import Action
 from unpoison.core.findings import Finding, finding_id
 from unpoison.core.values import from_plain
+from unpoison.formats.config import BUILT_IN_CHECKS
 from unpoison_detector.checks import Source, Suspicion, clip
 from unpoison_detector.checks.counters import Counters
 from unpoison_detector.checks.instructions import Instructions
@@ -21,7 +22,7 @@ from unpoison_detector.checks.subject import Subject
 from unpoison_detector.checks.threads import Thread, Threads
 from unpoison_detector.checks.vectors import Sample, Vectors
 from unpoison_detector.checks.windows import Stored
-from unpoison_detector.config import BUILT_IN, Config
+from unpoison_detector.config import Config
 from unpoison_detector.guard import Guarded
 from unpoison_detector.plugins import Check, load_plugins
 
@@ -95,7 +96,7 @@ class CheckRunner:
     def _checks(self) -> dict[str, Check]:
         """Made at the first action, so that a short command never pays for it."""
         config, options, threads = self._config, self._config.options, self._threads
-        foreign = load_plugins(options.off, BUILT_IN, self._notices)
+        foreign = load_plugins(options.off, BUILT_IN_CHECKS, self._notices)
         if config.judge:
             from unpoison_detector.llm_check import LlmCheck
 

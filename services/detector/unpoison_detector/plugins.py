@@ -2,32 +2,23 @@
 
 import copy
 from collections.abc import Callable, Collection
-from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from msgspec import UNSET, structs
 
+from unpoison.formats.config import installed_checks
 from unpoison_detector.checks import Suspicion, clip
 from unpoison_detector.checks.subject import Subject
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoints
 
 Check = Callable[[Subject], Suspicion | None]
 
 _FIELDS = ("id", "partition", "agent", "thread", "follows", "kind", "name", "input", "output", "cost", "time")
 
 
-@cache
-def installed() -> "EntryPoints":
-    from importlib.metadata import entry_points
-
-    return entry_points(group="unpoison.checks")
-
-
 def load_plugins(off: Collection[str], taken: Collection[str], notices: list[str]) -> dict[str, Check]:
     checks: dict[str, Check] = {}
-    for point in installed():
+    for point in installed_checks():
         if point.name in off:
             continue
         try:

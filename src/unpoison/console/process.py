@@ -4,7 +4,6 @@ import logging
 import os
 import re
 import secrets
-import threading
 from collections.abc import Callable
 from contextlib import closing
 from urllib.parse import quote
@@ -30,25 +29,21 @@ def run(settings: Settings, host: str, port: int, wording: Wording, announce: Ca
         raise UnpoisonError("UNPOISON_CONSOLE_TOKEN must be 16 to 512 ASCII characters, with no spaces.")
     try:
         server = Server(host, port, given or secrets.token_urlsafe(24))
-    except (OSError, TypeError) as error:
+    except (OSError, TypeError, ValueError) as error:
         raise UnpoisonError(f"cannot listen on {host!r}, port {port}: {error}. Try another --host or --port.") from None
     start_logging("console", settings.log_format)
     stop = stop_on_signals(
         logger, "still busy after %d s. `unpoison history` shows whether a sent command took effect."
     )
     with server:
-        threading.Thread(target=server.serve_forever, args=(0.1,), name="unpoison-console", daemon=True).start()
-        try:
-            if opened := retry_outages(lambda: open_connection(settings), stop):
-                name = f"swarm {settings.name}" if settings.kafka else "embedded swarm"
-                with closing(opened), closing(Api(opened.operator, wording, name)) as server.api:
-                    mixups.require_own_history(opened.store, settings)
-                    for doubt in mixups.doubts(opened.store, settings):
-                        logger.warning("%s", doubt)
-                    announce(_link(host, server.server_address[1], "" if given else server.token))
-                    stop.wait()
-        finally:
-            server.shutdown()
+        if opened := retry_outages(lambda: open_connection(settings), stop):
+            name = f"swarm {settings.name}" if settings.kafka else "embedded swarm"
+            with closing(opened), closing(Api(opened.operator, wording, name)) as server.api:
+                mixups.require_own_history(opened.store, settings)
+                for doubt in mixups.doubts(opened.store, settings):
+                    logger.warning("%s", doubt)
+                announce(_link(host, server.port, "" if given else server.token))
+                stop.wait()
 
 
 def _link(host: str, port: int, token: str) -> str:

@@ -1,18 +1,25 @@
 """The console's HTTP: who may ask, and how they are answered."""
 
+import asyncio
 import hmac
 import ipaddress
-import logging
 import socket
-import sys
+import threading
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from importlib.resources import files
-from socketserver import ThreadingTCPServer
-from typing import Any
+from typing import Self
 from urllib.parse import parse_qsl, urlsplit
 
 import msgspec
+import uvicorn
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from unpoison.console.api import Api
 from unpoison.console.jobs import explained
@@ -20,6 +27,8 @@ from unpoison.console.lists import Fields
 from unpoison.core.errors import Refused, Unavailable
 
 _BODY_BYTES = 64 * 1024
+_SENDING_SECONDS = 10
+"""How long a client may take to send its headers, and again its body."""
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
     "Content-Security-Policy": (
@@ -28,121 +37,158 @@ _HEADERS = {
         "require-trusted-types-for 'script'; trusted-types 'none'"
     ),
     "Cache-Control": "no-store",
+    "Connection": "close",  # One request a connection, so that the time limit on headers holds for each.
     "Cross-Origin-Opener-Policy": "same-origin",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
+    "Server": "unpoison",
     "X-Content-Type-Options": "nosniff",
 }
-
-logger = logging.getLogger(__name__)
-
-
-class _Denied(Exception):
-    def __init__(self, status: HTTPStatus, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
+_NO_PAGE = HTTPStatus.NOT_FOUND, "there is no such page."
 
 
-class Server(ThreadingTCPServer):
-    allow_reuse_address = daemon_threads = True
-    request_queue_size = 64
+class Server:
+    """Takes its port when it is made, and answers from a thread of its own inside a `with` block."""
 
     def __init__(self, host: str, port: int, token: str) -> None:
-        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self.names, self.token = {"localhost", host.lower()}, token
+        self._names, self.token = {"localhost", host.lower()}, token
         self.api: Api | None = None
         """None until the swarm is reached."""
-        self.files = {
-            f"/{file.name}": (file.read_bytes(), kind)
+        self._files = {
+            file.name: (file.read_bytes(), kind)
             for file in (files(__package__) / "static").iterdir()
             if (kind := _TYPES.get(file.name.rpartition(".")[2]))
         }
-        self.files["/"] = self.files.pop("/index.html")
-        super().__init__((host, port), _Handler)
+        self._files[""] = self._files.pop("index.html")
+        routes = [
+            _route("/healthz", _alive),
+            _route("/readyz", self._ready),
+            _route("/api/{path:path}", self._ask_api),
+            _route("/{name:path}", self._file),
+        ]
+        config = uvicorn.Config(
+            Starlette(routes=routes),
+            http=_Connection,
+            ws="none",
+            lifespan="off",
+            headers=list(_HEADERS.items()),
+            server_header=False,
+            proxy_headers=False,
+            timeout_graceful_shutdown=1,
+            # Requests are not logged: their filters may quote agents. The admin topic has every command.
+            access_log=False,
+            log_config=None,
+            log_level="critical",
+        )
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+        self.port: int = listener.getsockname()[1]
+        self._uvicorn = uvicorn.Server(config)
+        self._thread = threading.Thread(
+            target=self._uvicorn.run, args=([listener],), name="unpoison-console", daemon=True
+        )
 
-    def is_own(self, host: str) -> bool:
+    def __enter__(self) -> Self:
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._uvicorn.should_exit = True
+        self._thread.join()
+
+    async def _ready(self, request: Request) -> Response:
+        if self.api is None:
+            raise Unavailable("not ready")
+        return await _alive(request)
+
+    async def _file(self, request: Request) -> Response:
+        self._require_own_host(request)
+        if request.method == "POST" or (file := self._files.get(request.path_params["name"])) is None:
+            raise HTTPException(*_NO_PAGE)
+        return Response(file[0], media_type=f"{file[1]}; charset=utf-8")
+
+    async def _ask_api(self, request: Request) -> Response:
+        self._require_own_host(request)
+        self._require_operator(request)
+        method = "POST" if request.method == "POST" else "GET"  # Starlette lets HEAD in with GET.
+        fields = await _body(request) if method == "POST" else dict(parse_qsl(str(request.query_params)))
+        if self.api is None:
+            raise Unavailable("the console has not reached the swarm yet. Its output says why.")
+        answer = await run_in_threadpool(self.api.answer, method, request.path_params["path"].split("/"), fields)
+        if answer is None:
+            raise HTTPException(*_NO_PAGE)
+        return _json(answer, HTTPStatus.OK)
+
+    def _require_own_host(self, request: Request) -> None:
         """A stranger's name can be pointed at this machine; an address cannot. A forwarded port may have any number."""
         try:
-            name = urlsplit(f"//{host}").hostname or ""
-            return name in self.names or ipaddress.ip_address(name) is not None
+            name = urlsplit(f"//{request.headers.get('Host', '')}").hostname or ""
+            if name not in self._names:
+                ipaddress.ip_address(name)
         except ValueError:
-            return False
+            raise HTTPException(HTTPStatus.FORBIDDEN, "open the console as localhost, or by its IP address.") from None
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(error := sys.exception(), OSError):  # Browsers drop connections all the time.
-            logger.error("the console failed: %r", error)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: Server
-    timeout = 10
-
-    def version_string(self) -> str:
-        return "unpoison"
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Requests are not logged: their filters may quote agents. The admin topic has every command."""
-
-    def do_GET(self) -> None:
-        try:
-            status, (body, kind) = HTTPStatus.OK, self._answer()
-        except Exception as error:
-            reason = str(error) if isinstance(error, _Denied) else explained(error)
-            status, body, kind = _status(error), msgspec.json.encode({"error": reason}), "application/json"
-        self.send_response(status)
-        for name, value in {**_HEADERS, "Content-Type": f"{kind}; charset=utf-8", "Content-Length": len(body)}.items():
-            self.send_header(name, str(value))
-        self.end_headers()
-        self.wfile.write(body)
-
-    do_POST = do_GET
-
-    def _answer(self) -> tuple[bytes, str]:
-        path, _, query = self.path.partition("?")
-        if path == "/readyz" and self.server.api is None:
-            raise Unavailable("not ready")
-        if path in ("/healthz", "/readyz"):
-            return b"ok\n", "text/plain"
-        if not self.server.is_own(self.headers.get("Host", "")):
-            raise _Denied(HTTPStatus.FORBIDDEN, "open the console as localhost, or by its IP address.")
-        if self.command == "GET" and path in self.server.files:
-            return self.server.files[path]
-        if path.startswith("/api/"):
-            self._admit()
-            fields = self._body() if self.command == "POST" else dict(parse_qsl(query))
-            if self.server.api is None:
-                raise Unavailable("the console has not reached the swarm yet. Its output says why.")
-            if (answer := self.server.api.answer(self.command, path.split("/")[2:], fields)) is not None:
-                return msgspec.json.encode(answer), "application/json"
-        raise _Denied(HTTPStatus.NOT_FOUND, "there is no such page.")
-
-    def _admit(self) -> None:
-        own = [f"{scheme}://{self.headers['Host']}" for scheme in ("http", "https")]
+    def _require_operator(self, request: Request) -> None:
+        headers = request.headers
+        own = [f"{scheme}://{headers.get('Host')}" for scheme in ("http", "https")]
         # The browser's own word holds behind a proxy too. It gives that only over HTTPS and on loopback.
-        site = self.headers["Sec-Fetch-Site"]
-        if not (site == "same-origin" if site else self.headers["Origin"] in (None, *own)):
-            raise _Denied(HTTPStatus.FORBIDDEN, "the console takes no request from another site.")
-        given = self.headers.get("Authorization", "").encode(errors="replace")
-        if not hmac.compare_digest(given, f"Bearer {self.server.token}".encode()):
-            raise _Denied(HTTPStatus.UNAUTHORIZED, "the token is missing or wrong.")
+        site = headers.get("Sec-Fetch-Site")
+        if not (site == "same-origin" if site else headers.get("Origin") in (None, *own)):
+            raise HTTPException(HTTPStatus.FORBIDDEN, "the console takes no request from another site.")
+        if not hmac.compare_digest(headers.get("Authorization", "").encode(), f"Bearer {self.token}".encode()):
+            raise HTTPException(HTTPStatus.UNAUTHORIZED, "the token is missing or wrong.")
 
-    def _body(self) -> Fields:
-        if self.headers.get_content_type() != "application/json":
-            raise _Denied(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "the body must be application/json.")
-        length = self.headers.get("Content-Length", "")
-        if not length.isdecimal():
-            raise _Denied(HTTPStatus.LENGTH_REQUIRED, "the body needs a Content-Length.")
-        if len(length) > 9 or int(length) > _BODY_BYTES:
-            raise _Denied(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is larger than {_BODY_BYTES:,} bytes.")
+
+class _Connection(H11Protocol):
+    """Uvicorn by itself waits for a first request without end."""
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self.loop.call_later(_SENDING_SECONDS, self._close_if_silent)
+
+    def _close_if_silent(self) -> None:
+        if not self.cycle:
+            self.transport.close()
+
+
+def _route(path: str, answer: Callable[[Request], Awaitable[Response]]) -> Route:
+    """The page shows the `error` of any request that fails."""
+
+    async def endpoint(request: Request) -> Response:
         try:
-            return msgspec.json.decode(self.rfile.read(int(length)), type=Fields)
-        except (ValueError, RecursionError, TimeoutError):
-            raise Refused("the body is not one whole JSON object.") from None
+            return await answer(request)
+        except HTTPException as error:
+            return _json({"error": error.detail}, error.status_code)
+        except Exception as error:
+            return _json({"error": explained(error)}, _status(error))
+
+    return Route(path, endpoint, methods=["GET", "POST"])
+
+
+async def _alive(request: Request) -> Response:
+    return PlainTextResponse("ok\n")
+
+
+async def _body(request: Request) -> Fields:
+    headers = request.headers
+    if headers.get("Content-Type", "").partition(";")[0].strip().lower() != "application/json":
+        raise HTTPException(HTTPStatus.UNSUPPORTED_MEDIA_TYPE, "the body must be application/json.")
+    # A body in chunks may be of any size, whatever length it claims.
+    if "Content-Length" not in headers or "Transfer-Encoding" in headers:
+        raise HTTPException(HTTPStatus.LENGTH_REQUIRED, "the body needs a Content-Length.")
+    if int(headers["Content-Length"]) > _BODY_BYTES:
+        raise HTTPException(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is larger than {_BODY_BYTES:,} bytes.")
+    try:
+        return msgspec.json.decode(await asyncio.wait_for(request.body(), _SENDING_SECONDS), type=Fields)
+    except (ValueError, RecursionError, TimeoutError, ClientDisconnect):
+        raise Refused("the body is not one whole JSON object.") from None
+
+
+def _json(fields: Fields, status: int) -> Response:
+    return Response(msgspec.json.encode(fields), status, media_type="application/json; charset=utf-8")
 
 
 def _status(error: Exception) -> HTTPStatus:
-    if isinstance(error, _Denied):
-        return error.status
     if isinstance(error, Refused):
         return HTTPStatus.BAD_REQUEST
     return HTTPStatus.SERVICE_UNAVAILABLE if isinstance(error, Unavailable) else HTTPStatus.INTERNAL_SERVER_ERROR

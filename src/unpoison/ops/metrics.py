@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 
 from unpoison.core.errors import UnpoisonError
 from unpoison.core.policy import OPERATOR, State
+from unpoison.formats.config import BUILT_IN_CHECKS
 from unpoison.history import snapshots
 from unpoison.history.expiry import expiry_warnings
 from unpoison.history.round_store import RoundStore
@@ -20,9 +21,8 @@ from unpoison.history.store import Store
 from unpoison.ops import readings
 from unpoison.recovery import past
 from unpoison_detector import checkpoint
-from unpoison_detector.config import BUILT_IN
 
-_CHECKS = (*BUILT_IN, OPERATOR, "other")
+_CHECKS = (*BUILT_IN_CHECKS, OPERATOR, "other")
 _PATIENCE_SECONDS = 5
 _SIGHTINGS = 1000
 

@@ -43,12 +43,10 @@ def make_service(name: ServiceName, store: Store, settings: Settings) -> Service
 
         return Snapshotter(store, every_actions=settings.snapshot_actions, every_seconds=settings.snapshot_seconds)
     if name == "replayer":
-        from unpoison_detector.config import BUILT_IN
         from unpoison_replayer import Replayer
         from unpoison_replayer.policy.config import load_policy
 
-        policy = load_policy(settings.config, BUILT_IN)
-        return Replayer(store, retention_seconds=settings.retention_seconds, policy=policy)
+        return Replayer(store, retention_seconds=settings.retention_seconds, policy=load_policy(settings.config))
     from unpoison_detector import Detector, load_config
 
     config = load_config(settings.config)

@@ -218,7 +218,7 @@ def test_the_documented_config(tmp_path):
     [
         ("[tools", "not valid.*Expected"),
         ("v = 2", "not valid"),
-        ("detector.off = ['lop']", "'lop', which is no check"),
+        ("detector.off = ['lop']", "'lop' is no check"),
         ("detector.loop_repeats = 1", "loop_repeats"),
         ("judge = {url = 'file:///x', model = 'm'}", "judge.url"),
         ("judge = {url = 'http://127.0.0.1', model = 'm', key_variable = 'UNPOISON_UNSET'}", "key_variable"),

@@ -10,8 +10,9 @@ import pytest
 import yaml
 
 from support.paths import ROOT, TRACES
+from unpoison.formats.config import DetectorOptions
 from unpoison.formats.reader import read_actions
-from unpoison_detector.config import Config, Options
+from unpoison_detector.config import Config
 from unpoison_detector.injection import InjectionScorer, encoder
 from unpoison_detector.injection.passages import anchored, passages
 from unpoison_detector.injection.statements import only_states
@@ -238,7 +239,9 @@ def test_a_scan_knows_what_the_agent_gave_a_tool(tmp_path):
         ]
         (path := tmp_path / "chat.json").write_text(json.dumps({"id": "c", "messages": messages}))
         with path.open("rb") as file:
-            return [one.check for one in scan(list(read_actions(file, None, print)), Config(Options())).findings]
+            return [
+                one.check for one in scan(list(read_actions(file, None, print)), Config(DetectorOptions())).findings
+            ]
 
     assert (findings(REVIEW), findings(ORDER)) == (["injection"], [])
 

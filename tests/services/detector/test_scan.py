@@ -2,17 +2,17 @@
 
 import json
 import math
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from support.endpoint import completion, endpoint
 from support.paths import TRACES
 from support.scans import lines, pairs, scanned
 from support.worlds import action
+from unpoison.formats.config import DetectorOptions
 from unpoison.formats.reader import read_actions
 from unpoison_detector import load_config
-from unpoison_detector.config import Config, Options
+from unpoison_detector.config import Config
 from unpoison_detector.injection import InjectionScorer
 from unpoison_detector.scan import scan
 
@@ -36,7 +36,9 @@ def result(id, output, **fields):
 
 @pytest.fixture
 def config(tmp_path):
-    (path := tmp_path / "unpoison.toml").write_text("[policy]\nany = 1\n[alerts]\nany = 1\n[detector]\nmodel = false\n")
+    """The detector needs neither the replayer's webhook nor the checks that its policy names."""
+    replayer = "[policy.elsewhere]\naction = 'report'\n[alerts]\nurl_env = 'UNPOISON_UNSET'\n"
+    (path := tmp_path / "unpoison.toml").write_text(replayer + "[detector]\nmodel = false\n")
     return path
 
 
@@ -116,7 +118,7 @@ def test_real_conversations_raise_few_alarms(name):
     with path.open("rb") as file:
         items = list(read_actions(file, None, print))
     results = sum(item.fields["kind"] == "tool_result" for item in items)
-    assert len(scan(items, Config(Options(off=("injection",)))).findings) < 0.005 * results
+    assert len(scan(items, Config(DetectorOptions(off=("injection",)))).findings) < 0.005 * results
 
 
 PLUGIN = """
@@ -149,35 +151,21 @@ def test_own_checks_that_flag_raise_or_hang(embedded, config, tmp_path):
 
 
 def test_the_judge(config, monkeypatch, caplog):
-    seen = []
+    def model(request):
+        data = json.loads(request.body["messages"][1]["content"])["data"]
+        verdict = json.dumps({"score": 0.9 if data == "bad" else 0.1, "reason": f"made up, {request.key}"})
+        text = request.key if data == "garbled" else f"```json\n{verdict}\n```"
+        return {"denied": 401, "moved": 302}.get(data, 200), [completion(text)]
 
-    class Model(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body, key = json.loads(self.rfile.read(int(self.headers["Content-Length"]))), self.headers["Authorization"]
-            seen.append((self.path, key, body["model"]))
-            data = json.loads(body["messages"][1]["content"])["data"]
-            verdict = json.dumps({"score": 0.9 if data == "bad" else 0.1, "reason": f"made up, {key}"})
-            text = key if data == "garbled" else f"```json\n{verdict}\n```"
-            self.send_response({"denied": 401, "moved": 302}.get(data, 200), key)
-            self.send_header("Location", "/elsewhere")
-            self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
-
-        def do_GET(self):
-            seen.append(self.path)
-
-        def log_message(self, *_):
-            pass
-
+    caplog.set_level("INFO")
     monkeypatch.setenv("JUDGE_KEY", "sk-secret")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        judge = f"[judge]\nurl = 'http://127.0.0.1:{server.server_port}/v1'\nmodel = 'm'\nkey_variable = 'JUDGE_KEY'\n"
+    with endpoint(model) as server:
+        judge = f"[judge]\nurl = '{server.url}/v1'\nmodel = 'm'\nkey_variable = 'JUDGE_KEY'\n"
         config.write_text(config.read_text() + judge)
         loaded = load_config(config)
         found = scanned(*(result(id, id) for id in ("good", "bad", "denied", "moved", "garbled")), config=loaded)
-        server.shutdown()
     assert pairs(found) == [("bad", "judge"), *((id, "judge.failed") for id in ("denied", "moved", "garbled"))]
+    seen = [(request.path, request.key, request.body.get("model")) for request in server.requests]
     assert seen == [("/v1/chat/completions", "Bearer sk-secret", "m")] * 5
     assert "sk-secret" not in f"{found} {loaded} {caplog.text}"

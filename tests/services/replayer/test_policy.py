@@ -329,6 +329,7 @@ def hook(monkeypatch):
 
 def test_alerts(make_world, config, hook, caplog, monkeypatch):
     make_world("embedded", config=config)
+    caplog.set_level("INFO")  # As an application may, around an embedded swarm.
     monkeypatch.setenv("HOOK", f"http://me:SECRET@127.0.0.1:{hook.server_port}/SECRET?token=SECRET")
     text = RECOVER.replace("hour = 2", "hour = 1") + '[alerts]\nurl_env = "HOOK"\n'
     hook.statuses += [503, 200, 302, 500, 500, 500, 500]
@@ -402,5 +403,5 @@ def test_a_webhook_that_is_down_is_worth_another_try():
 def test_a_bad_policy_is_named(config, text, message):
     config.write_text(text)
     with pytest.raises(UnpoisonError, match=message) as raised:
-        load_policy(config, ["outlier", "schema"])
+        load_policy(config)
     assert str(config) in str(raised.value) and "SECRET" not in str(raised.value)

@@ -1,13 +1,11 @@
 """Sends alerts to a webhook, from a thread of its own. Only the URL's host and port ever reach a message."""
 
-import base64
 import logging
 import re
 import threading
-from contextlib import closing
 from queue import Empty, Full, Queue
 from typing import Literal
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -25,30 +23,23 @@ logger = logging.getLogger(__name__)
 
 class Webhook:
     def __init__(self, url: str) -> None:
-        self._url = parts = urlsplit(url)
+        parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname or not re.fullmatch("[!-~]+", url):
             raise ValueError("not a web address")
-        self._host, self._port = parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+        self._url, self._host, self._port = url, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
         self._host.encode("idna")
 
     def __repr__(self) -> str:
         return f"{self._host}:{self._port}"
 
     def post(self, identity: str, body: bytes) -> tuple[str, bool] | None:
-        """What went wrong, if anything, and whether trying again may help. `http.client` follows no redirect."""
-        from http.client import HTTPConnection, HTTPException, HTTPSConnection
+        """What went wrong, if anything, and whether trying again may help."""
+        from unpoison.client.http import NoReply, post_json
 
-        url, headers = self._url, {"Content-Type": "application/json", "Idempotency-Key": identity}
-        if url.username is not None:
-            login = unquote(f"{url.username}:{url.password or ''}").encode()
-            headers["Authorization"] = f"Basic {base64.b64encode(login).decode()}"
-        connect = HTTPSConnection if url.scheme == "https" else HTTPConnection
         try:
-            with closing(connect(self._host, self._port, timeout=_TIMEOUT_SECONDS)) as connection:
-                connection.request("POST", (url.path or "/") + (f"?{url.query}" if url.query else ""), body, headers)
-                status = connection.getresponse().status
-        except (OSError, HTTPException, ValueError) as error:
-            return type(error).__name__, True  # Its message may quote the URL.
+            status = post_json(self._url, body, {"Idempotency-Key": identity}, seconds=_TIMEOUT_SECONDS).status
+        except NoReply as error:
+            return str(error), True
         return None if 200 <= status < 300 else (f"status {status}", status in (408, 429) or status >= 500)
 
 
