@@ -94,8 +94,15 @@ def _check_sizes(action: Action, size: int) -> None:
     names += [("key", op.key) for op in action.ops]
     names += [("key", read.key or read.prefix) for read in action.reads]
     for what, name in names:
-        if name and not _fits(name):
-            raise Invalid(f"the {what} {name[:40]!r}... is longer than {MAX_NAME_BYTES:,} bytes")
+        if name:
+            check_name(name, what)
+
+
+def check_name(name: str, what: str) -> None:
+    """Raises `Invalid` if an id, a key or a partition is too long."""
+    # No character takes more than four bytes, so most names need not be encoded.
+    if len(name) > MAX_NAME_BYTES // 4 and not _fits(name):
+        raise Invalid(f"the {what} {name[:40]!r}... is longer than {MAX_NAME_BYTES:,} bytes")
 
 
 def _fits(name: str) -> bool:

@@ -18,6 +18,8 @@ EffectEventName = Literal["intended", "done", "failed", "unsure", "undoing", "un
 Mode = Literal["run", "hold", "skip"]
 Status = Literal["running", "unknown", "done", "failed", "compensated"]
 CompensationStatus = Literal["due", "held", "skipped", "attention", "irreversible", "done"]
+CallerMove = Literal["ask_approval", "intend", "check", "wait", "depend", "reuse"]
+CompensatorMove = Literal["wait", "check", "undo"]
 
 _STATUSES: dict[EffectEventName, EffectStatus] = {
     "intended": "intended",
@@ -150,6 +152,38 @@ class EffectRun:
             self.failures, self.retry_at = 0, 0
         elif name == "compensated":
             self.compensated, self.error = True, ""
+
+
+def caller_move(
+    holder: EffectRecord | None, *, needs_approval: bool, can_undo: bool, informed: bool, patient: bool
+) -> CallerMove:
+    """What the caller of an effect does next, given the run that holds its key, if one does.
+
+    `intend` tries to win the key, and `check` asks the user's check what became of the holder. `reuse` and `depend` both
+    return the holder's result, and `depend` also makes the caller's step depend on it.
+
+    The caller is `informed` if it would know by now that a recovery has removed the holder, and `patient` until it
+    has waited too long.
+    """
+    if holder is None:
+        return "ask_approval" if needs_approval else "intend"
+    if holder.status == "unknown":
+        return "check"
+    if holder.status == "running":
+        return "wait"
+    if holder.recovery is not None:
+        # A result that is about to be undone is of no use to anyone.
+        return "wait" if holder.compensation == "due" and can_undo and patient else "reuse"
+    # It may be removed, with its compensation still to come. Depending on it would then taint the caller's step.
+    return "wait" if patient and not informed else "depend"
+
+
+def compensator_move(run: EffectRun, now: float, *, can_undo: bool) -> CompensatorMove:
+    """What a process does next about a run whose compensation is due. `can_undo` says that it has the effect's `undo`."""
+    status = run.status(now)
+    if not can_undo or status == "running" or not run.may_undo(now):
+        return "wait"
+    return "check" if status == "unknown" else "undo"
 
 
 def runs(key: str, stored: bytes | None) -> list[EffectRun]:

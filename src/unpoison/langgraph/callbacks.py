@@ -12,7 +12,8 @@ from langgraph.errors import GraphInterrupt, ParentCommand
 
 from unpoison.langgraph.run import GraphRun
 from unpoison.langgraph.tasks import Task
-from unpoison.sdk.step import CURRENT, FINDERS, BaseStep
+from unpoison.sdk.recorder.access import add_finder
+from unpoison.sdk.step import BaseStep
 
 INNER_RUN = "__unpoison_run"
 """In the metadata of a run that a node starts on another thread. The node's own listener hears that run too."""
@@ -106,20 +107,19 @@ def _outcome(task: Task, error: BaseException) -> Any:
     if isinstance(error, ParentCommand):
         return error.args[0]
     if isinstance(error, GraphInterrupt):
-        task._action.kind = "interrupt"
+        task.action.kind = "interrupt"
         return {"asked": [question.value for question in error.args[0]]}
-    task._action.kind = "error"
+    task.action.kind = "error"
     return f"{type(error).__name__}: {error}"
 
 
 def _running_task() -> BaseStep | None:
     manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
     for handler in getattr(manager, "handlers", ()):
-        # A step of the SDK's that was begun inside the node comes first.
         task = handler.tasks.get(manager.parent_run_id) if isinstance(handler, Listener) else None
-        if task and CURRENT.get() is handler.run.outside:
+        if task and not handler.run.recorder.in_users_step():
             return task
     return None
 
 
-FINDERS.append(_running_task)
+add_finder(_running_task)

@@ -20,7 +20,8 @@ from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.langgraph.saver import Saver, wrap
 from unpoison.langgraph.store import ViewStore
 from unpoison.sdk.aio import AsyncSwarm
-from unpoison.sdk.step import name_of
+from unpoison.sdk.names import name_of
+from unpoison.sdk.recorder.access import store_of, swarm_of
 from unpoison.sdk.swarm import Swarm
 
 _Graph = TypeVar("_Graph", bound=Pregel[Any, Any, Any, Any])
@@ -124,21 +125,19 @@ def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store"
         )
     if isinstance(graph, _Attached):
         raise Refused("this graph is attached already. Attach the graph that compile() returned.")
-    connection = swarm._swarm if isinstance(swarm, AsyncSwarm) else swarm
-    if not isinstance(connection, Swarm):
-        raise Refused(f"attach takes what unpoison.connect() returns, and was given a {type(swarm).__qualname__}.")
+    connection = swarm_of(swarm, "attach")
     if not name_of(partition, "partition") or is_own(partition):
         raise Refused(f"the Store cannot be kept in the partition {partition!r}. Choose another name.")
     store, saver = graph.store, graph.checkpointer
     if store is not None and not isinstance(store, ViewStore):
         if (store.ttl_config or {}).get("default_ttl"):
             raise Refused("this graph's Store lets items expire, and the view does not. Take default_ttl out of it.")
-        store = ViewStore(connection._store, partition, store)
+        store = ViewStore(store_of(connection), partition, store)
         # Such a Store cannot be read from its own event loop, so it is taken over at its first use.
         if not isinstance(store.former, AsyncBatchedBaseStore):
             store.take_over()
     if isinstance(saver, BaseCheckpointSaver):
-        saver = wrap(saver.inner if isinstance(saver, Saver) else saver, connection._store)
+        saver = wrap(saver.inner if isinstance(saver, Saver) else saver, store_of(connection))
     attached = graph.copy({"store": store, "checkpointer": saver})
     kind = type(graph)
     bases = (_Attached,) if kind is Pregel else (_Attached, kind)
@@ -152,7 +151,8 @@ def detach(graph: _Graph) -> _Graph:
     """The graph with its own Store and checkpointer again, both brought to what the attached graph shows."""
     if not isinstance(graph, _Attached):
         raise Refused("detach takes a graph that attach returned.")
-    own, store, saver = graph._swarm._store, graph.store, graph.checkpointer
+    swarm, plain = graph._swarm, graph._plain
+    own, store, saver = store_of(swarm), graph.store, graph.checkpointer
     if isinstance(store, ViewStore):
         migration.hand_back(own, store.partition, store.former)
         store = store.former
@@ -164,5 +164,5 @@ def detach(graph: _Graph) -> _Graph:
                 saver.inner.put(config, empty_checkpoint(), {"source": "update", "step": -1, "parents": {}}, {})
         saver = saver.inner
     detached = graph.copy({"store": store, "checkpointer": saver})
-    detached.__class__ = graph._plain
+    detached.__class__ = plain
     return cast(_Graph, detached)

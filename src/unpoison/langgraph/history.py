@@ -18,7 +18,7 @@ from unpoison.history.store import Store
 from unpoison.langgraph.changes import unanswered
 from unpoison.langgraph.marks import Mark, MarkChecker
 from unpoison.langgraph.run import RUN, GraphRun
-from unpoison.sdk.step import find_step
+from unpoison.sdk.recorder.access import running_step
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ def _run_of(config: RunnableConfig | None) -> tuple[GraphRun | None, str]:
 
 def _note_read(store: Store, found: Iterable[_Checked]) -> None:
     """A step or a node that looks at a thread's state depends on it."""
-    if (step := find_step()) and step._store is store:
+    if step := running_step(store):
         step.uses(*(action for one in found for mark in one.marks for action in mark.last))
 
 

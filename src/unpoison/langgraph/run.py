@@ -8,34 +8,30 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.constants import START
 from langgraph.types import Command
 
-from unpoison.core.action import Action
 from unpoison.langgraph.changes import changes, messages, plain, snapshot, without_results
 from unpoison.langgraph.marks import Mark
-from unpoison.langgraph.outbox import Outbox
 from unpoison.langgraph.tasks import Line, Task
-from unpoison.sdk.step import CURRENT, find_step
+from unpoison.sdk.current import find_step
+from unpoison.sdk.recorder.access import add_parents, drop_parents, has_ended
+from unpoison.sdk.recorder.run import Recorder
 from unpoison.sdk.swarm import Swarm
 
 RUN = "__pregel_unpoison"
 """The run's key in a config. LangGraph keeps keys that start like this out of what it saves and shows."""
+_ADVICE = "It now shows its last clean checkpoint. Invoke it with None, or with new input, to go on from there."
 
 
 class GraphRun:
     def __init__(
         self, swarm: Swarm, agent: str | None, untracked: Set[str], thread: object, given: Any, kind: str
     ) -> None:
-        self.swarm, self.caller = swarm, find_step()
-        self.outside = CURRENT.get()
-        self._group = self.caller._action.part_of if self.caller and self.caller._store is swarm._store else None
-        """The saga or the redo that the calling step belongs to, and so this run."""
-        self.thread = swarm._store.clock.secret()[:20] if thread is None else str(thread)
+        self.swarm, self.recorder = swarm, Recorder(swarm, None if thread is None else str(thread), _ADVICE)
+        self.thread, self.outbox = self.recorder.thread, self.recorder.outbox
         self.is_answer = isinstance(given, Command) and given.resume is not None
         self.replays = not self.is_answer and (kind != "update" or given is not None)
         """Whether, from a checkpoint that is named, LangGraph drops what its tasks wrote."""
         self.went_back_to: str | None = None
-        self._agent, self._given, self._kind, self._partition = agent, given, kind, f"thread/{self.thread}"
-        self._untracked = untracked
-        self.outbox = Outbox(swarm._store, self._partition, self.thread)
+        self._agent, self._given, self._kind, self._untracked = agent, given, kind, untracked
         self._lines: dict[str, Line] = {}
         self._root: str | None = None
         self._begun = False
@@ -61,16 +57,16 @@ class GraphRun:
     def _enter(self, namespace: str) -> None:
         """A subgraph's first checkpoint holds what the calling node has read, before that node has an action."""
         owner = find_step()
-        if isinstance(owner, Task) and (owner._reads or owner._parents):
+        if isinstance(owner, Task) and owner.has_links:
             line = self._lines[namespace]
-            task = self._task(owner._action.agent, "call", owner._action.name, self._follows(line))
+            task = self.recorder.begin(Task, owner.action.agent, "call", owner.action.name, self._follows(line))
             task.inherit(owner)
-            self.outbox.add(task.close(None))
+            task.close(None)
             line.before = [task.id]
             line.start = self._mark(line.before, list(line.open))
 
     def _mark(self, last: Sequence[str], open: Sequence[str]) -> Mark:
-        return Mark(log=self.swarm._store.layout.log, needs=self.outbox.needs(), last=tuple(last), open=tuple(open))
+        return Mark(log=self.recorder.store.layout.log, needs=self.outbox.needs(), last=tuple(last), open=tuple(open))
 
     def _line(self, namespace: str) -> Line:
         if namespace not in self._lines:
@@ -78,21 +74,21 @@ class GraphRun:
         line = self._lines[namespace]
         if not self._begun:
             self._begun = True
-            if self.caller and self.caller._store is self.swarm._store:
-                line.owner = self.caller
+            if self.recorder.caller:
+                line.owner = self.recorder.caller
             if self._given is not None:
                 self._record_input(line)
         return line
 
     def _record_input(self, line: Line) -> None:
         task, given = (
-            self._task("user", self._kind, None, self._follows(line)),
+            self.recorder.begin(Task, "user", self._kind, None, self._follows(line)),
             changes(self._given, None, self._untracked),
         )
         if line.owner:
             task.inherit(line.owner)
-        task._action.input = plain(given)
-        self.outbox.add(task.close(None))
+        task.action.input = plain(given)
+        task.close(None)
         line.hear(messages(given))
         line.before = [task.id]
         line.start = self._mark(line.before, list(line.open))
@@ -106,19 +102,12 @@ class GraphRun:
             line = self._line(namespace)
             return self._task_marks.pop(task, None) or self._mark(line.ended or line.before, ())
 
-    def _task(self, agent: str, kind: str, name: str | None, follows: str | None) -> Task:
-        thread, identity = self.swarm.thread(agent, partition=self._partition), self.swarm._store.clock.secret()[:20]
-        thread.id, thread._last = self.thread, follows
-        action = Action(v=1, id=identity, partition=self._partition, agent=agent, thread=self.thread, follows=follows)
-        action.kind, action.name, action.part_of = kind, name, self._group
-        return Task(thread, action, self.outbox)
-
     def _follows(self, line: Line) -> str | None:
         """An action follows only one, so branches meet in an action of their own."""
         if len(before := list(dict.fromkeys(line.before))) > 1:
-            join = self._task(self._agent or "graph", "join", None, None)
+            join = self.recorder.begin(Task, self._agent or "graph", "join", None, None)
             join.uses(*before)
-            self.outbox.add(join.close(None))
+            join.close(None)
             line.before = [join.id]
         return line.before[0] if line.before else None
 
@@ -128,12 +117,12 @@ class GraphRun:
         with self._lock:
             line, agent, outer = None, self._agent or node, namespace.rpartition("|")[0]
             if owner and metadata.get("langgraph_path", [None])[-1] is True:  # A `@task`, which its owner calls.
-                task = self._task(agent, "node", node, owner._action.follows)
+                task = self.recorder.begin(Task, agent, "node", node, owner.action.follows)
                 task.inherit(owner)
                 task.owner = owner
             elif (failed := self._failed.get(outer)) and failed.line and not (owner and owner.namespace == outer):
                 line = failed.line  # An error handler, which is told the error.
-                task = self._task(agent, "node", node, failed.id)
+                task = self.recorder.begin(Task, agent, "node", node, failed.id)
                 task.owner = failed.owner
             else:
                 # A graph that a node runs on a thread of its own starts its namespaces afresh.
@@ -141,8 +130,8 @@ class GraphRun:
                 if owner and owner is not line.owner:
                     line.owner, line.handed, line.first_step = owner, [], metadata["langgraph_step"]
                 line.enter(metadata["langgraph_step"])
-                task = self._task(
-                    agent, "node", node, self._follows(line) or (owner._action.follows if owner else None)
+                task = self.recorder.begin(
+                    Task, agent, "node", node, self._follows(line) or (owner.action.follows if owner else None)
                 )
                 if line.owner and line.step == line.first_step:
                     task.inherit(line.owner, but=line.handed)
@@ -154,10 +143,10 @@ class GraphRun:
         """`alone` is for the calls of one message, which know nothing of each other."""
         self.outbox.check()
         with self._lock:
-            task = self._task(owner._action.agent, "tool_result", name, owner._action.follows)
+            task = self.recorder.begin(Task, owner.action.agent, "tool_result", name, owner.action.follows)
             task.inherit(owner, but=owner.inner if alone else ())
             task.owner, task.namespace, task.call, task.state = owner, owner.namespace, call, owner.state
-            task._action.input = plain(arguments)
+            task.action.input = plain(arguments)
             if call is not None and call in self._calls:
                 task.uses(self._calls.pop(call))
             return task
@@ -168,7 +157,7 @@ class GraphRun:
             for message in messages(update):
                 if isinstance(message, ToolMessage) and message.tool_call_id == task.call:
                     task.results[message.tool_call_id] = message.content
-            self.outbox.add(task.close(plain(update.content if isinstance(update, ToolMessage) else update)))
+            task.close(plain(update.content if isinstance(update, ToolMessage) else update))
             self._hand_over(task, [task.id])
 
     def end_node(self, task: Task, returned: Any) -> None:
@@ -182,14 +171,13 @@ class GraphRun:
                     self._record_result(task, message, said)
             answers = any(isinstance(message, ToolMessage) for message in said)
             rest = without_results(update) if answers else update
-            idle = task._action.name == START or (answers and rest is None)
-            if idle and not (task._reads or task._ops or task.has_parts):
-                task._ended = True
-                last = [*task._parents, *([] if answers else filter(None, [task._action.follows]))]
+            idle = task.action.name == START or (answers and rest is None)
+            if idle and task.is_empty:
+                last = [*task.discard(), *([] if answers else filter(None, [task.action.follows]))]
             else:
-                self.outbox.add(task.close(None if idle else plain(rest)))
+                task.close(None if idle else plain(rest))
                 last = [task.id]
-            if task._action.kind == "error":
+            if task.action.kind == "error":
                 self._failed[task.namespace] = task
             if line := task.line:
                 line.ended += last
@@ -206,15 +194,13 @@ class GraphRun:
         self.end_tool(self.start_tool(node, name, arguments, result.tool_call_id, alone=False), result)
 
     def _hand_over(self, task: Task, last: list[str]) -> None:
-        if (owner := task.owner) is None or owner._ended:
+        if (owner := task.owner) is None or has_ended(owner):
             return
         if (line := task.line) and len(line.ended) == len(last):
             # The first to end in a superstep. It follows what was handed over before, so that need not be named.
-            for action in line.handed:
-                owner._parents.pop(action, None)
+            drop_parents(owner, line.handed)
             line.handed = []
-        news = [action for action in last if action not in owner._parents and action != owner._thread._last]
-        owner.uses(*news)
+        news = add_parents(owner, last)
         if line:
             line.handed += news
         if isinstance(owner, Task):

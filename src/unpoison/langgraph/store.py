@@ -27,8 +27,8 @@ from unpoison.core.values import to_plain, whole_text
 from unpoison.history.store import Store
 from unpoison.langgraph import items, migration
 from unpoison.langgraph.items import Stored, Vector
-from unpoison.langgraph.tasks import Task
-from unpoison.sdk.step import BaseStep, find_step, timestamp
+from unpoison.sdk.recorder.access import check_partition, publish_write, record_read, running_step
+from unpoison.sdk.step import BaseStep, timestamp
 
 _Vectors = Mapping[str, Sequence[float]]
 
@@ -89,12 +89,11 @@ class ViewStore(BaseStore):
     def _apply(self, ops: list[StoreOp], vectors: _Vectors, queries: _Vectors) -> list[Result]:
         """As in LangGraph's own Stores, a batch's reads come before its writes."""
         self.take_over()
-        step = find_step()
-        step = step if step and step._store is self._store else None
+        step = running_step(self._store)
         for op in ops:
             validate_op_namespace(op)
         if step:
-            step._thread._bounds.check_partition(self.partition)
+            check_partition(step, self.partition)
         results = [None if isinstance(op, PutOp) else self._read(op, step, queries) for op in ops]
         if writes := tuple(self._op(op, vectors) for op in ops if isinstance(op, PutOp)):
             self._write(writes, step)
@@ -107,7 +106,7 @@ class ViewStore(BaseStore):
                 return None  # No such item can be put, and no action could name it.
             token, data = read_key(self._store, (self.partition, name))
             if step:
-                step._record(self.partition, token, name, None)
+                record_read(step, self.partition, name, token)
             return None if data is None else items.bare(items.item_of(name, items.stored_of(name, data)))
         prefix = items.prefix_of(op.namespace_prefix) if isinstance(op, SearchOp) else ""
         token, found = read_prefix(self._store, self.partition, whole_text(prefix))
@@ -120,7 +119,7 @@ class ViewStore(BaseStore):
         hits = items.search(op, among, query, newest_first=not isinstance(self.former, InMemoryStore))
         if step:
             for hit in hits:
-                step._record(self.partition, token, items.key_of(hit.namespace, hit.key), None)
+                record_read(step, self.partition, items.key_of(hit.namespace, hit.key), token)
         return hits
 
     def _op(self, op: PutOp, vectors: _Vectors) -> Op:
@@ -142,8 +141,8 @@ class ViewStore(BaseStore):
         store = self._store
         action = Action(v=1, id=store.clock.secret()[:20], partition=self.partition, agent="unknown", ops=ops)
         if step:
-            action.agent, action.kind, action.name = step._action.agent, "store_write", step._action.name
-            (step.write if isinstance(step, Task) else step._publish_beside)(action)
+            action.kind = "store_write"
+            publish_write(step, action)
             return
         action.kind, action.time = "unattributed", timestamp(store)
         count = Action(v=1, id=store.clock.secret()[:20], partition=UNATTRIBUTED[0], agent=action.agent)

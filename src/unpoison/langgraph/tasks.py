@@ -6,12 +6,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from unpoison.client import producer
-from unpoison.core.action import Action, Read
+from unpoison.core.action import Action
 from unpoison.langgraph.marks import Mark
-from unpoison.langgraph.outbox import Outbox
-from unpoison.sdk.step import BaseStep, Node, timestamp
-from unpoison.sdk.thread import BaseThread
+from unpoison.sdk.context import ThreadContext
+from unpoison.sdk.recorder.outbox import Outbox
+from unpoison.sdk.recorder.steps import RecordedStep
+from unpoison.sdk.step import BaseStep
 
 
 class Line:
@@ -60,10 +60,9 @@ class Line:
         return self._marks[index - 1] if index else self.start
 
 
-class Task(Node):
-    def __init__(self, thread: BaseThread, action: Action, outbox: Outbox) -> None:
-        super().__init__(thread, action)
-        self.outbox = outbox
+class Task(RecordedStep):
+    def __init__(self, context: ThreadContext, action: Action, outbox: Outbox) -> None:
+        super().__init__(context, action, outbox)
         self.owner: BaseStep | None = None
         self.line: Line | None = None
         self.namespace = ""
@@ -72,61 +71,3 @@ class Task(Node):
         self.results: dict[str, Any] = {}
         """The content of the tool results that were recorded inside this task, by call."""
         self.inner: set[str] = set()
-        self.has_parts = False
-        self._writes: list[str] = []
-        self._reads_written = 0
-
-    def inherit(self, step: BaseStep, *, but: Iterable[str] = ()) -> None:
-        """Depend on all that `step` depends on so far."""
-        left_out = {*but, self._action.follows}
-        links = [*step._parents.copy(), step._thread._last]
-        self._parents |= dict.fromkeys(link for link in links if link is not None and link not in left_out)
-        self._reads |= dict.fromkeys(step._absolute_reads())
-
-    def _publish_beside(self, action: Action) -> None:
-        self._check_open()
-        self._publish_part(action, self._absolute_reads(), ())
-
-    def call_out(self) -> str:
-        own, identity = self._action, self._store.clock.secret()[:20]
-        self._publish_beside(
-            Action(
-                v=1,
-                id=identity,
-                partition=own.partition,
-                agent=own.agent,
-                thread=own.thread,
-                kind="call",
-                name=own.name,
-            )
-        )
-        return identity
-
-    def write(self, action: Action) -> None:
-        """A write to the Store. It names the write before it in place of that one's reads, or a loop would be quadratic."""
-        reads = self._absolute_reads()
-        self._publish_part(action, reads[self._reads_written :], self._writes[-1:])
-        self._reads_written = len(reads)
-        self._writes.append(action.id)
-
-    def _publish_part(self, action: Action, reads: tuple[Read, ...], after: Iterable[str]) -> None:
-        self.has_parts = True
-        # If the process dies, this task is never published, so its own `part_of` cannot be left to it.
-        action.parents = (*self._parents.copy(), *after, *filter(None, [self._action.part_of]))
-        action.part_of, action.reads = self.id, reads
-        action.follows, action.time = self._action.follows, timestamp(self._store)
-        if action.partition == self._action.partition:
-            self.outbox.add(action)
-        # Another shard can judge an action only by links that are accepted.
-        self.outbox.send(wait=True)
-        if action.partition != self._action.partition:
-            self.outbox.raise_if_refused(action.id, producer.publish(self._store, action))
-
-    def close(self, output: Any) -> Action:
-        """`output` is JSON already."""
-        self._ended, action = True, self._action
-        # What the node wrote was in its context, so naming a write takes the node too.
-        action.parents = (*self._parents, *self._writes)
-        action.reads, action.ops = tuple(self._reads), tuple(self._ops)
-        action.output, action.time = output, timestamp(self._store)
-        return action

@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 def clearance(step: BaseStep, **shown: Any) -> Pauses:
     """Returns once the step is known to depend on no quarantined action. Raises as `approval` does."""
     if not quarantine.all_clear(step._store):
-        yield from approval(step, step._thread._options.approval_seconds, gate=True, **shown)
+        yield from approval(step, step._context.options.approval_seconds, gate=True, **shown)
 
 
 def approval(step: BaseStep, seconds: float, **shown: Any) -> Pauses:

@@ -139,7 +139,7 @@ class Redo:
     def arguments(self, offer: Offer, thread: BaseThread) -> dict[str, Any]:
         """Puts a new thread in the original's place, and gives the arguments for its step."""
         action = offer.action
-        thread.id, thread._last = f"{action.thread or action.id}/redone", self._contexts[action.id]
+        thread.id, thread._context.last = f"{action.thread or action.id}/redone", self._contexts[action.id]
         identity = redo_id(self._recovery, action.partition, action.id)
         return {"name": action.name, "kind": action.kind, "input": from_plain(action.input), "id": identity}
 

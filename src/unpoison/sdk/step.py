@@ -1,49 +1,31 @@
 """A step: the reads and writes of one action, collected while an agent works."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from contextvars import ContextVar
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import UNSET, structs
 
 from unpoison.client import producer
 from unpoison.client.reader import read_key, read_prefix
 from unpoison.core import fold
-from unpoison.core.action import MAX_NAME_BYTES, Action, Op, OpName, Read
+from unpoison.core.action import Action, Op, OpName, Read
 from unpoison.core.errors import Refused
 from unpoison.core.fold import ABSENT, State
 from unpoison.core.layout import KeyRef
 from unpoison.core.plans import Change
-from unpoison.core.values import from_plain, from_stored, to_plain, whole_text
+from unpoison.core.values import from_plain, from_stored, to_plain
 from unpoison.history.store import Store
-
-if TYPE_CHECKING:
-    from unpoison.sdk.thread import BaseThread
-
-
-def name_of(value: object, what: str) -> str:
-    if not isinstance(value, str):
-        raise Refused(f"the {what} must be a string, and {value!r:.80} is a {type(value).__qualname__}.")
-    return whole_text(value)
-
-
-def bounded(value: object, what: str) -> str:
-    """An id, a key or a partition. Once a step has noted one that is too long, no action of its thread would be valid."""
-    if len((name := name_of(value, what)).encode()) > MAX_NAME_BYTES:
-        raise Refused(f"the {what} {name[:40]!r}... is longer than {MAX_NAME_BYTES:,} bytes.")
-    return name
-
-
-def partition_of(value: object) -> str:
-    if not (name := bounded(value, "partition")):
-        raise Refused("the name of a partition cannot be empty.")
-    return name
+from unpoison.sdk.context import ThreadContext
+from unpoison.sdk.names import bounded, partition_of
 
 
 class BaseStep:
-    """All of a step that needs no server, and so is the same with and without asyncio."""
+    """The part of a step that is the same with and without asyncio.
+
+    It reaches the swarm's data only through `_read_key`, `_read_prefix` and `_publish_beside`, which a subclass may replace.
+    """
 
     id: str
     """The action's id."""
@@ -53,9 +35,9 @@ class BaseStep:
     cost: float | None
     """What running the step again would cost."""
 
-    def __init__(self, thread: "BaseThread", action: Action) -> None:
+    def __init__(self, context: ThreadContext, action: Action) -> None:
         self.id, self.input, self.output, self.cost = action.id, action.input, None, None
-        self._thread, self._store, self._action = thread, thread._store, action
+        self._context, self._store, self._action = context, context.store, action
         self._reads: dict[Read, None] = {}
         self._parents = dict.fromkeys(action.parents)
         self._ops: list[Op] = []
@@ -100,7 +82,7 @@ class BaseStep:
     def _key_ref(self, key: str, partition: str | None) -> KeyRef:
         self._check_open()
         partition = self._action.partition if partition is None else partition_of(partition)
-        self._thread._bounds.check_partition(partition)
+        self._context.bounds.check_partition(partition)
         return partition, bounded(key, "key")
 
     def _own_ops(self, partition: str) -> list[Op]:
@@ -114,7 +96,7 @@ class BaseStep:
         ops, data = [op for op in self._own_ops(partition) if op.key == key], None
         # What the step has itself overwritten owes nothing to anyone.
         if not _resets(ops):
-            token, data = read_key(self._store, key_ref)
+            token, data = self._read_key(key_ref)
             if record:
                 self._record(partition, token, key, None)
         if not ops:
@@ -123,7 +105,7 @@ class BaseStep:
 
     def _scan(self, prefix: str, partition: str | None) -> dict[str, Any]:
         partition, prefix = self._key_ref(prefix, partition)
-        token, stored = read_prefix(self._store, partition, prefix)
+        token, stored = self._read_prefix(partition, prefix)
         self._record(partition, token, None, prefix)
         found: dict[str, Any] = from_plain(
             _folded(stored, [op for op in self._own_ops(partition) if op.key.startswith(prefix)])
@@ -133,10 +115,10 @@ class BaseStep:
     def _ensure(self, desired: Mapping[str, Any], prefix: str | None) -> list[str]:
         changed = []
         partition = self._action.partition
-        others = read_prefix(self._store, *self._key_ref(prefix, None))[1] if prefix is not None else {}
+        others = self._read_prefix(*self._key_ref(prefix, None))[1] if prefix is not None else {}
         own = [op.key for op in self._ops if prefix is not None and op.key.startswith(prefix)]
         for key, value in (dict.fromkeys([*others, *own], ABSENT) | dict(desired)).items():
-            token, data = read_key(self._store, self._key_ref(key, None))
+            token, data = self._read_key(self._key_ref(key, None))
             wanted = value if value is ABSENT else to_plain(value, f"the value of {key!r}")
             ops = [op for op in self._ops if op.key == key]
             if fold.same(_folded({key: data} if data else {}, ops).get(key, ABSENT), wanted):
@@ -151,10 +133,18 @@ class BaseStep:
     def _changes(self) -> list[Change]:
         """What the ops would do if the step ended now."""
         partition, keys = self._action.partition, dict.fromkeys(op.key for op in self._ops)
-        stored = {key: data for key in keys if (data := read_key(self._store, (partition, key))[1]) is not None}
+        stored = {key: data for key in keys if (data := self._read_key((partition, key))[1]) is not None}
         before, after = _folded(stored, []), _folded(stored, self._ops)
         changes = (Change(partition, key, before.get(key, ABSENT), after.get(key, ABSENT)) for key in keys)
         return [change for change in changes if not fold.same(change.before, change.after)]
+
+    def _read_key(self, key_ref: KeyRef) -> tuple[str, bytes | None]:
+        """The token that says when the key was read, and its stored value."""
+        return read_key(self._store, key_ref)
+
+    def _read_prefix(self, partition: str, prefix: str) -> tuple[str, dict[str, bytes]]:
+        """The token that says when the keys were read, and their stored values."""
+        return read_prefix(self._store, partition, prefix)
 
     def _publish_beside(self, action: Action) -> None:
         """Publish an action of Unpoison's own as part of this step, with all that the step depends on so far."""
@@ -163,7 +153,18 @@ class BaseStep:
         # If the step fails it is never published, so its own `part_of` cannot be left to it.
         action.part_of, action.parents = self.id, (*self._parents, *filter(None, [own.part_of]))
         action.reads, action.time = self._absolute_reads(), timestamp(self._store)
-        self._thread._raise_if_refused(self.id, producer.publish(self._store, self._thread._link(action, self)))
+        self._context.raise_if_refused(self.id, producer.publish(self._store, self._link(action)))
+
+    def _link(self, action: Action) -> Action:
+        """Make this step's action, or one beside it, depend on the thread's context and on the steps around this one."""
+        reads: list[Read] = []
+        parents: list[str] = []
+        outer = self._outer
+        while outer and not outer._ended:
+            reads += outer._absolute_reads()
+            parents += outer._parents
+            outer = outer._outer
+        return self._context.link(action, reads, parents)
 
     def _hand_over(self, owner: "BaseStep | None", *, published: bool) -> None:
         """What this step took in has reached the one around it."""
@@ -188,25 +189,6 @@ class BaseStep:
         action.cost = to_plain(self.cost, "the step's cost")
         action.time = timestamp(self._store)
         return action
-
-
-CURRENT: ContextVar[BaseStep | None] = ContextVar("unpoison_step", default=None)
-FINDERS: list[Callable[[], BaseStep | None]] = []
-"""An integration whose framework runs the steps adds the function that finds the one now running."""
-
-
-def find_step() -> BaseStep | None:
-    step = next(filter(None, (find() for find in FINDERS)), None) or CURRENT.get()
-    return None if step is None or step._ended else step
-
-
-def current_step(needed_by: str) -> BaseStep:
-    if (step := find_step()) is None:
-        raise Refused(
-            f"{needed_by} was called outside a step, so no recovery could find it. Call it inside `with thread.step()`; "
-            "for a thread pool, pass the context on with `contextvars.copy_context().run`."
-        )
-    return step
 
 
 def timestamp(store: Store) -> str:
@@ -250,9 +232,3 @@ class Node(Step, ABC):
     @abstractmethod
     def call_out(self) -> str:
         """Publish an action that stands for all that this step has taken in so far, and return its id."""
-
-
-def find_node(store: Store) -> Node | None:
-    step = find_step()
-    node = step if step is None or isinstance(step, Node) else step._node
-    return node if node and node._store is store and not node._ended else None

@@ -25,9 +25,9 @@ from unpoison.sdk.connection import Connection
 from unpoison.sdk.effects.call import as_effect
 from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.effects.definition import Callback, Definition, for_users, origin_of
+from unpoison.sdk.names import name_of
 from unpoison.sdk.options import seconds_of
 from unpoison.sdk.redo import Handlers, Redo, Redone
-from unpoison.sdk.step import name_of
 from unpoison.sdk.thread import Thread
 from unpoison.sdk.workflow.driver import drive
 from unpoison.sdk.workflow.run import Settings, Stages, Workflow

@@ -9,8 +9,9 @@ from typing import Any, TypeVar, overload
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused
 from unpoison.core.values import Unstorable, to_plain
+from unpoison.sdk.current import current_step
+from unpoison.sdk.names import name_of
 from unpoison.sdk.pauses import uninterrupted
-from unpoison.sdk.step import current_step, name_of
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -26,24 +27,24 @@ class _Call:
         }
 
     def record(self, output: Any) -> None:
-        step, thread = self._step, self._step._thread
+        step, context = self._step, self._step._context
         action = Action(
             v=1,
             id=f"{step.id}/{step._store.clock.secret()[:12]}",
             partition=step._action.partition,
             agent=step._action.agent,
-            thread=thread.id,
+            thread=step._action.thread,
             kind="tool_result",
             name=self._name,
             input=self._input,  # Even when empty, it tells the detector that this result is its own call.
             output=_plain(output, repr),
         )
-        with thread._turn:
+        with context.turn:
             try:
                 step._publish_beside(action)
             finally:
                 step._parents[action.id] = None  # It may have arrived, whatever went wrong.
-            thread._last = action.id
+            context.last = action.id
 
     def fail(self, error: Exception) -> None:
         self.record({"error": f"{type(error).__name__}: {error}"})

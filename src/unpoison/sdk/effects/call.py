@@ -8,14 +8,16 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
-from unpoison.core.effects import EffectEvent, EffectRun, event_action
+from unpoison.core.effects import EffectEvent, EffectRun, caller_move, event_action
 from unpoison.core.errors import EffectUnknown, Refused
 from unpoison.core.values import Unstorable, from_plain, to_plain
 from unpoison.records import effects
 from unpoison.sdk.approval import approval, clearance
+from unpoison.sdk.current import current_step
 from unpoison.sdk.effects.definition import Definition
+from unpoison.sdk.names import name_of
 from unpoison.sdk.pauses import Pauses, uninterrupted, wait, wait_async
-from unpoison.sdk.step import BaseStep, current_step, name_of
+from unpoison.sdk.step import BaseStep
 
 _POLL_SECONDS = 0.02
 _INJECTED = "idempotency_key"
@@ -28,7 +30,7 @@ class _Call:
         self.recorded: Any = None
         self._definition, self._key, self._input = definition, key, input
         self._step: BaseStep = current_step(f"the effect {definition.name!r}")
-        self._step._thread._bounds.check_effect(definition.name)
+        self._step._context.bounds.check_effect(definition.name)
         self.store = self._step._store
         self._handling = sys.exception()
 
@@ -40,31 +42,34 @@ class _Call:
         while self.run is None:
             run = next((run for run in effects.runs_of(store, self._key) if not run.is_over), None)
             informed = run is not None and effects.compensations_posted(store)
-            if run is None and unapproved:
+            move = caller_move(
+                effects.record_of(store, run) if run else None,
+                needs_approval=bool(unapproved),
+                can_undo=definition.undo is not None,
+                informed=informed,
+                patient=store.clock.ticks() < patience,
+            )
+            if move == "ask_approval":
                 yield from approval(step, unapproved, kind="effect", name=definition.name, **shown)
                 unapproved = 0
-            elif run is None:
+            elif move == "intend":
                 # After any approval, which may have taken an hour.
                 yield from clearance(step, kind="effect", name=definition.name, **shown)
                 self._intend()
-            elif (record := effects.record_of(store, run)).status == "unknown":
+            elif move == "wait":
+                yield _POLL_SECONDS
+            elif move == "check":
+                assert run
                 if problem := definition.settle(store, run):
                     raise EffectUnknown(
                         f"nobody knows whether the effect {self._key!r} happened, and {problem}, so it was not run again. "
                         "Find out, and say so with `unpoison effects settle`."
                     )
-            elif run.ending is None or (
-                record.compensation == "due" and definition.undo and store.clock.ticks() < patience
-            ):
-                # A result that is about to be undone is of no use to anyone.
-                yield _POLL_SECONDS
-            elif record.recovery is None and not informed and store.clock.ticks() < patience:
-                # It may be removed, with its compensation still to come. Leaning on it would then taint this step.
-                yield _POLL_SECONDS
             else:
-                if record.recovery is None:
+                assert run and run.ending
+                if move == "depend":
                     step.uses(run.intent.id, run.ending.id)
-                self.recorded = from_plain(record.output)
+                self.recorded = from_plain(run.ending.value)
                 return
 
     def _intend(self) -> None:

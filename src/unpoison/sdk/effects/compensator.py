@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import structs
 
-from unpoison.core.effects import Compensation, EffectRun
+from unpoison.core.effects import Compensation, EffectRun, compensator_move
 from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.history.store import Store
 from unpoison.records import effects
@@ -88,10 +88,12 @@ class Compensator:
         """Returns the run if those after it in the queue must wait."""
         store = self._store
         while run := self._due(compensation):
-            definition, now = self._definitions.get(run.intent.name), store.clock.now()
-            if definition is None or definition.undo is None or run.status(now) == "running" or not run.may_undo(now):
+            definition = self._definitions.get(run.intent.name)
+            move = compensator_move(run, store.clock.now(), can_undo=bool(definition and definition.undo))
+            if move == "wait":
                 return run
-            if run.status(now) == "unknown":
+            assert definition and definition.undo
+            if move == "check":
                 if problem := definition.settle(store, run):
                     effects.append(store, run, "undo_failed", error=f"it is unknown, and {problem}")
                 continue

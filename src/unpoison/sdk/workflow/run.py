@@ -13,8 +13,10 @@ from unpoison.core.action import Op
 from unpoison.core.errors import Escalated, Refused, Unavailable
 from unpoison.core.fold import same
 from unpoison.core.values import from_plain, to_plain
+from unpoison.sdk.current import find_step
+from unpoison.sdk.names import name_of
 from unpoison.sdk.saga import Saga, ending_of
-from unpoison.sdk.step import BaseStep, find_step, name_of
+from unpoison.sdk.step import BaseStep
 from unpoison.sdk.thread import BaseThread
 from unpoison.sdk.workflow.attempts import Choice, Tried, choose
 from unpoison.sdk.workflow.changes import applied
@@ -109,7 +111,7 @@ class Workflow:
             if store.clock.now() > deadline:
                 raise Unavailable(f"no replayer has cleaned up the last run of {self._name!r}. Check that one runs.")
 
-        return (yield from ending_of(self._thread(), saga, check))
+        return (yield from ending_of(self._thread()._context, saga, check))
 
     def _bury(self, chain: Checkpoints, tried: Tried) -> Work[None]:
         """End the record of an attempt whose process did not."""

@@ -8,17 +8,19 @@ from unpoison.core.action import Action
 from unpoison.core.errors import Refused, Tainted, UnpoisonError
 from unpoison.core.verdicts import Verdict
 from unpoison.history.store import Store
-from unpoison.langgraph.marks import Mark, MarkChecker, Need, numbered, round_of
+from unpoison.sdk.recorder.needs import Need, NeedChecker, numbered, round_of
 
 _PATIENCE_SECONDS = 0.1
 """How long a busy run lets an action wait, and how often it looks for a recovery."""
 
 
 class Outbox:
-    def __init__(self, store: Store, partition: str, thread: str) -> None:
+    """Holds the actions of one run, which are all in `partition`. `advice` tells the user how to go on after `Tainted`."""
+
+    def __init__(self, store: Store, partition: str, thread: str, advice: str) -> None:
         self.failure: UnpoisonError | None = None
-        """Once set, the run records and saves nothing more, even if a node swallows the error."""
-        self._store, self._partition, self._thread = store, partition, thread
+        """Once set, the run records and saves nothing more, even if the user's code swallows the error."""
+        self._store, self._partition, self._thread, self._advice = store, partition, thread, advice
         self._run, self._shard = store.clock.secret()[:12], store.layout.shard_of(partition)
         self._count, self._waiting_since, self._next_look = 0, 0.0, 0.0
         self._earlier: dict[Need, None] = {}
@@ -29,11 +31,12 @@ class Outbox:
         self._adding, self._sending = threading.Lock(), threading.Lock()
 
     def take_up(self, needs: Iterable[Need]) -> None:
-        """The run goes on from a checkpoint that has these needs."""
+        """The run goes on from saved state that has these needs."""
         with self._adding:
             self._earlier |= dict.fromkeys(need for need in needs if need[1] != self._run)
 
     def needs(self) -> tuple[Need, ...]:
+        """What must stay live for the run's state, as it is now, to be clean."""
         with self._adding:
             return self._needs()
 
@@ -41,6 +44,7 @@ class Outbox:
         return (*self._earlier, *([(self._partition, self._run, self._count)] if self._count else []))
 
     def add(self, action: Action) -> None:
+        """Number an action and queue it. This does no I/O."""
         with self._adding:
             action.ops += (numbered(self._run, self._count, self._earlier),)
             self._count, self._earlier = self._count + 1, {}
@@ -50,10 +54,11 @@ class Outbox:
 
     @property
     def overdue(self) -> bool:
+        """Whether an action has waited so long that it is time to `send`."""
         return bool(self._waiting) and self._store.clock.ticks() > self._waiting_since + _PATIENCE_SECONDS
 
     def send(self, *, wait: bool = False) -> None:
-        """Returns once all actions are in the log and, to `settle`, accepted. Raises `Tainted` if the run is known to be."""
+        """Returns once all actions are in the log and, with `wait`, accepted. Raises `Tainted` if the run is known to be."""
         with self._sending:
             if self.failure is None and (self._waiting or wait):
                 try:
@@ -77,7 +82,7 @@ class Outbox:
         # A recovery of short reach refuses nothing here, yet what it removed is in this run's state.
         if (now := round_of(store, self._partition)) is None or now != self._round:
             self._collect()
-            if not MarkChecker(store).is_clean(Mark(log=store.layout.log, needs=needs)):
+            if not NeedChecker(store).are_met(needs):
                 raise self.tainted("a recovery has removed one of its steps")
             self._round = now
 
@@ -90,6 +95,7 @@ class Outbox:
                     self.raise_if_refused(sent[offset], verdict.first or verdict)
 
     def raise_if_refused(self, action: str, verdict: Verdict) -> None:
+        """Raise `Refused` for a refused action. If it was refused as tainted, the whole run stops."""
         if verdict.reason == "tainted":
             self.failure = self.tainted(f"the action {action!r} was refused, since {verdict.detail}")
             raise self.failure
@@ -97,11 +103,10 @@ class Outbox:
             raise Refused(f"the action {action!r} was refused as {verdict.explain()}")
 
     def check(self) -> None:
+        """Raise the error that has stopped the run, if one has."""
         if self.failure:
             raise type(self.failure)(*self.failure.args)
 
     def tainted(self, why: str) -> Tainted:
-        return Tainted(
-            f"the thread {self._thread!r} was stopped: {why}. It now shows its last clean checkpoint. "
-            "Invoke it with None, or with new input, to go on from there."
-        )
+        """The error with which to stop the run."""
+        return Tainted(f"the thread {self._thread!r} was stopped: {why}. {self._advice}")

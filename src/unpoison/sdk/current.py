@@ -1,0 +1,32 @@
+"""The step that the calling code runs in."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from unpoison.core.errors import Refused
+from unpoison.history.store import Store
+from unpoison.sdk.step import BaseStep, Node
+
+CURRENT: ContextVar[BaseStep | None] = ContextVar("unpoison_step", default=None)
+FINDERS: list[Callable[[], BaseStep | None]] = []
+"""An integration whose framework runs the steps adds the function that finds the one now running."""
+
+
+def find_step() -> BaseStep | None:
+    step = next(filter(None, (find() for find in FINDERS)), None) or CURRENT.get()
+    return None if step is None or step._ended else step
+
+
+def current_step(needed_by: str) -> BaseStep:
+    if (step := find_step()) is None:
+        raise Refused(
+            f"{needed_by} was called outside a step, so no recovery could find it. Call it inside `with thread.step()`; "
+            "for a thread pool, pass the context on with `contextvars.copy_context().run`."
+        )
+    return step
+
+
+def find_node(store: Store) -> Node | None:
+    step = find_step()
+    node = step if step is None or isinstance(step, Node) else step._node
+    return node if node and node._store is store and not node._ended else None

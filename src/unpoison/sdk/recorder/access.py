@@ -1,0 +1,73 @@
+"""What an adapter may do with a swarm, and with any step: one that a user began, or one that a framework runs.
+
+These are functions, since a method of `Swarm` or `Step` would be public for ever.
+"""
+
+from collections.abc import Callable, Iterable
+
+from unpoison.core.action import Action
+from unpoison.core.errors import Refused
+from unpoison.history.store import Store
+from unpoison.sdk.aio import AsyncSwarm
+from unpoison.sdk.current import FINDERS, find_step
+from unpoison.sdk.recorder.steps import RecordedStep
+from unpoison.sdk.step import BaseStep
+from unpoison.sdk.swarm import Swarm
+
+
+def swarm_of(given: Swarm | AsyncSwarm, needed_by: str) -> Swarm:
+    """The `Swarm` behind what a user has passed to the function `needed_by`."""
+    swarm = given._swarm if isinstance(given, AsyncSwarm) else given
+    if not isinstance(swarm, Swarm):
+        raise Refused(f"{needed_by} takes what unpoison.connect() returns, and was given a {type(given).__qualname__}.")
+    return swarm
+
+
+def store_of(swarm: Swarm) -> Store:
+    """The swarm's log, view and objects."""
+    return swarm._store
+
+
+def add_finder(find: Callable[[], BaseStep | None]) -> None:
+    """Let tools and effects find the steps of a framework. `find` returns the one that its caller runs in, if any."""
+    FINDERS.append(find)
+
+
+def running_step(store: Store) -> BaseStep | None:
+    """The step that the caller runs in, unless it belongs to another connection."""
+    step = find_step()
+    return step if step and step._store is store else None
+
+
+def has_ended(step: BaseStep) -> bool:
+    """Whether it is too late to record anything in the step."""
+    return step._ended
+
+
+def check_partition(step: BaseStep, partition: str) -> None:
+    """Raise `Refused` if the step's thread may not touch the partition."""
+    step._context.bounds.check_partition(partition)
+
+
+def record_read(step: BaseStep, partition: str, key: str, token: str) -> None:
+    """Make the step depend on a key as it was when the reader returned `token`."""
+    step._record(partition, token, key, None)
+
+
+def publish_write(step: BaseStep, action: Action) -> None:
+    """Publish a write now, as a part of the step and under its agent and name, and wait until it is accepted."""
+    action.agent, action.name = step._action.agent, step._action.name
+    (step.write if isinstance(step, RecordedStep) else step._publish_beside)(action)
+
+
+def add_parents(step: BaseStep, actions: Iterable[str]) -> list[str]:
+    """Make the step depend on these actions. Returns those that it did not name or follow already."""
+    new = [action for action in actions if action not in step._parents and action != step._context.last]
+    step.uses(*new)
+    return new
+
+
+def drop_parents(step: BaseStep, actions: Iterable[str]) -> None:
+    """Stop naming these parents. Only for those that the step will depend on through another."""
+    for action in actions:
+        step._parents.pop(action, None)

@@ -1,0 +1,44 @@
+"""The recorder of one run of a framework, such as one invocation of a graph."""
+
+from typing import TypeVar
+
+from unpoison.core.action import Action
+from unpoison.sdk.bounds import Bounds
+from unpoison.sdk.context import ThreadContext
+from unpoison.sdk.current import CURRENT
+from unpoison.sdk.recorder.access import running_step
+from unpoison.sdk.recorder.outbox import Outbox
+from unpoison.sdk.recorder.steps import RecordedStep
+from unpoison.sdk.swarm import Swarm
+
+_Step = TypeVar("_Step", bound=RecordedStep)
+
+
+class Recorder:
+    """Make it where the run starts. Its actions go to the partition `thread/<thread>`.
+
+    `thread` is the framework's name for the conversation, or None for a new one. `advice` is the outbox's.
+    """
+
+    def __init__(self, swarm: Swarm, thread: str | None, advice: str) -> None:
+        self._swarm, self.store = swarm, swarm._store
+        self.caller = running_step(self.store)
+        """The step that started the run, if one did."""
+        self._outside = CURRENT.get()
+        self._group = self.caller._action.part_of if self.caller else None
+        """The saga or the redo that the calling step belongs to, and so this run."""
+        self.thread = self.store.clock.secret()[:20] if thread is None else thread
+        self._partition = f"thread/{self.thread}"
+        self.outbox = Outbox(self.store, self._partition, self.thread, advice)
+
+    def begin(self, make: type[_Step], agent: str, kind: str, name: str | None, follows: str | None) -> _Step:
+        """A new step of the class `make`, which comes after the action `follows`."""
+        context = ThreadContext(self.store, self._swarm._options, self._swarm._compensator, agent, Bounds())
+        context.last, identity = follows, self.store.clock.secret()[:20]
+        action = Action(v=1, id=identity, partition=self._partition, agent=agent, thread=self.thread, follows=follows)
+        action.kind, action.name, action.part_of = kind, name, self._group
+        return make(context, action, self.outbox)
+
+    def in_users_step(self) -> bool:
+        """Whether the caller is in a `thread.step()` that was begun inside the run. A finder lets such a step go first."""
+        return CURRENT.get() is not self._outside
