@@ -53,7 +53,7 @@ def command_schema() -> Schema:
             part["required"] = sorted({"command", *part["required"]})
             part["properties"]["command"].pop("default", None)
     parts["Selector"]["anyOf"] = [_given(name) for name in parts["Selector"]["properties"]]
-    parts["Recover"]["anyOf"] = [_given("actions", minItems=1), _given("select")]
+    parts["Recover"]["anyOf"] = [_given("actions", minItems=1), _given("select"), _given("heal")]
     parts["Recover"]["properties"]["id"]["not"] = {"pattern": "^" + REDO_GROUP.replace("$", r"\$")}
     parts["DecideEffect"] |= {
         "oneOf": [_given("key"), _given("recovery")],

@@ -56,7 +56,7 @@ def _is_no_action(segment, offset):
 def folding_held_records(patch):
     live_ops = replay.live_ops
     for module in (replay, snapshot_builder):
-        patch.setattr(module, "live_ops", lambda store, segment, held, *more: live_ops(store, segment, (), *more))
+        patch.setattr(module, "live_ops", lambda store, segment, held, *more: live_ops(store, segment, {}, *more))
 
 
 def unconditional_claim(patch):

@@ -60,7 +60,7 @@ class Pipeline:
     def _refresh(self) -> None:
         recoveries = self._rounds.refresh()
         if recoveries.round != self._round:
-            held = enumerate(recoveries.held(recoveries.round))
+            held = enumerate(recoveries.edits(recoveries.round))
             self._runner.hold_out(frozenset(origin_of(shard, offset) for shard, offsets in held for offset in offsets))
             self._round = recoveries.round
 

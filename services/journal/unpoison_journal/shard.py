@@ -9,9 +9,10 @@ from msgspec.structs import replace
 
 from unpoison.core import fold
 from unpoison.core.admission import Parsed
+from unpoison.core.edits import first_differences
 from unpoison.core.layout import KeyRef
 from unpoison.core.recovery_index import RefusedLinks
-from unpoison.core.rounds import Barrier, RoundOutcome, decode_barrier, first_differences
+from unpoison.core.rounds import Barrier, RoundOutcome, decode_barrier
 from unpoison.core.verdicts import BARRIER, Verdict
 from unpoison.history import index
 from unpoison.history.rollback import rollback
@@ -158,9 +159,9 @@ class ShardJournal:
                 return
         # The stage was only a cache. Lineage gives the same values.
         recoveries, shard = self._rounds.recoveries, self._shard
-        held = recoveries.held(outcome.round)[shard]
-        key_refs = first_differences(recoveries.held(self.head.round)[shard], held)
-        values = rollback(self._store, recoveries, shard, key_refs, held, self.head.position, logger.warning)
+        edits = recoveries.edits(outcome.round)[shard]
+        key_refs = first_differences(recoveries.edits(self.head.round)[shard], edits)
+        values = rollback(self._store, recoveries, shard, key_refs, edits, self.head.position, logger.warning)
         batch.stage, batch.writes = (
             None,
             fold.Writes({key_ref: fold.to_json(value) for key_ref, value in values.items()}),

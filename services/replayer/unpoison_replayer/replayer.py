@@ -182,7 +182,10 @@ class Replayer:
             return self._policy.flag(command)
         if isinstance(command, Dismiss):
             return self._policy.dismiss(command)
-        return self._carry_out(command, events)
+        report = self._carry_out(command, events)
+        if isinstance(command, Recover) and command.revises:
+            self._policy.lift_quarantines(command)
+        return report
 
     def _mark_failed(self, command: MarkFailed) -> dict[str, str]:
         if command.recovery not in [recovery.id for recovery in past.ordered(self._rounds.refresh())]:

@@ -53,6 +53,8 @@ class Action(Struct, omit_defaults=True, kw_only=True, gc=False):
     effect: Effect | None = None
     cost: float | None = None
     time: str | None = None
+    resumed: int | None = msgspec.field(default=None, name="$resumed")
+    """For a resumed thread, the round that the view showed then. Its context is the history as of that round or later."""
     blob: str | None = msgspec.field(default=None, name="$blob")
 
     def touched(self) -> dict[str, bool]:

@@ -1,16 +1,16 @@
-"""Which snapshots a fold may start from. One is clean for a key if it left out the same writes as the fold is to."""
+"""Which snapshots a fold may start from. One is clean for a key if the same writes to it were removed or amended then."""
 
 from collections.abc import Iterable
 
 from msgspec import Struct
 
+from unpoison.core.edits import Edits, first_differences
 from unpoison.core.layout import KeyRef
 from unpoison.core.recovery_index import RecoveryIndex
-from unpoison.core.rounds import Held, first_differences
 
 
 class Snapshot(Struct, frozen=True, order=True):
-    """One shard's state below `position`, without what was held out after `round`."""
+    """One shard's state below `position`, as the recoveries that stood after `round` left it."""
 
     shard: int
     position: int
@@ -22,12 +22,12 @@ class Snapshot(Struct, frozen=True, order=True):
 
 
 class CleanSnapshots:
-    """For a fold of one shard up to the position `end`, without `held`."""
+    """For a fold of one shard up to the position `end`, with `edits`."""
 
-    def __init__(self, recoveries: RecoveryIndex, shard: int, held: Held, end: int) -> None:
+    def __init__(self, recoveries: RecoveryIndex, shard: int, edits: Edits, end: int) -> None:
         horizon = recoveries.base(shard, end)
         self.oldest = Snapshot(shard, horizon.position, horizon.round)
-        self._recoveries, self._held, self._end = recoveries, held, end
+        self._recoveries, self._edits, self._end = recoveries, edits, end
         self._differences: dict[int, dict[KeyRef, int]] = {}
 
     def clean_keys(self, snapshot: Snapshot, key_refs: Iterable[KeyRef]) -> list[KeyRef]:
@@ -37,6 +37,6 @@ class CleanSnapshots:
         if snapshot == self.oldest:
             return list(key_refs)
         if (differences := self._differences.get(snapshot.round)) is None:
-            then = self._recoveries.held(snapshot.round)[snapshot.shard]
-            differences = self._differences[snapshot.round] = first_differences(then, self._held)
+            then = self._recoveries.edits(snapshot.round)[snapshot.shard]
+            differences = self._differences[snapshot.round] = first_differences(then, self._edits)
         return [key_ref for key_ref in key_refs if snapshot.position <= differences.get(key_ref, self._end)]

@@ -55,8 +55,18 @@ class Selector(_Strict):
         return self
 
 
+class Amend(_Strict):
+    """New content for an action, in the form that actions have. What is left out stays as it is."""
+
+    id: _Name
+    partition: _Name | None = None
+    ops: list[dict[str, JsonValue]] = []
+    output: JsonValue = None
+    reads: list[dict[str, JsonValue]] = []
+
+
 class Target(_Strict):
-    """The poison, and how far to follow it."""
+    """The poison, how far to follow it, and which of the exposed actions stay."""
 
     actions: list[str] = []
     select: Selector | None = None
@@ -64,10 +74,18 @@ class Target(_Strict):
     reach: Reach = "context"
     ignore: list[tuple[str, str]] = []
     """Partitions and keys whose reads make no dependence."""
+    keep: list[str] = []
+    amend: list[Amend] = []
+    heal: Annotated[str, Field(pattern=r"^[0-9a-f]+/rulings-[0-9a-f]{64}$")] | None = None
+    """Private: the stored decisions of a heal, which stand in for `actions`, `select`, `keep` and `amend`."""
+
+    @property
+    def revises(self) -> bool:
+        return bool(self.keep or self.amend or self.heal)
 
     @model_validator(mode="after")
     def _names_something(self) -> Self:
-        if not self.actions and self.select is None:
+        if not self.actions and self.select is None and self.heal is None:
             raise ValueError("name the poison: give the ids of `actions`, or `select` them")
         return self
 
@@ -154,6 +172,18 @@ def explain(error: ValidationError, skip: int = 0) -> str:
         for problem in error.errors()[:5]
     ]
     return "; ".join(f"{where}: {what}" if where else what for where, what in problems)
+
+
+def encode_command(command: Command) -> dict[str, Any]:
+    """Without the fields that were added since the first release, unless they are used: an older replayer refuses them."""
+    fields = command.model_dump(mode="json", exclude_none=True, exclude={"keep", "amend"})
+    if isinstance(command, Recover):
+        fields |= {
+            name: given
+            for name, given in command.model_dump(include={"keep", "amend"}, exclude_unset=True).items()
+            if given
+        }
+    return fields
 
 
 def decode_command(data: bytes) -> Command:

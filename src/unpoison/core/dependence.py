@@ -1,18 +1,20 @@
-"""The set of a recovery: the named actions and all that depends on them, kept closed as the log grows."""
+"""The set of a recovery: the named actions and all that is exposed to them, kept closed as the log grows."""
 
-from bisect import insort
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, Protocol
 
 from msgspec import Struct
 
-from unpoison.core import spans
 from unpoison.core.action import Read
-from unpoison.core.keytable import KeyTable
+from unpoison.core.exposure import Exposure, Write
 from unpoison.core.layout import KeyRef, Layout, Positions, RecordRef, position_of
 from unpoison.core.own_partitions import in_ledger, is_own
 from unpoison.core.reach import LINKS, LinkKind, Reach, links
+from unpoison.core.recoveries import Recovery
 from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.revisions import Revision, passed_links
 from unpoison.core.rounds import ExposedSpans
 from unpoison.core.spans import OPEN, Span
 from unpoison.core.verdicts import Entry
@@ -49,18 +51,11 @@ class Cause(Struct, frozen=True, gc=False):
 NAMED = Cause("named")
 
 
-class _Exposure:
-    """When reads of one key saw members, and which member each span owes to."""
-
-    __slots__ = ("sources", "spans")
-
-    def __init__(self) -> None:
-        self.spans: list[Span] = []
-        self.sources: dict[int, RecordRef] = {}
-
-
 class Closure:
-    """Grows a set until nothing below `positions` depends on it. They must lie past every committed barrier."""
+    """Grows a set until nothing below `positions` is exposed to it. They must lie past every committed barrier.
+
+    `decide` gives an exposed action's revision, or None to remove it. With `decide=None`, each waits for `resolve`.
+    """
 
     def __init__(
         self,
@@ -71,40 +66,50 @@ class Closure:
         reach: Reach,
         *,
         ignore: Collection[KeyRef] = (),
-        began: Positions | None = None,
-        known: Callable[[RecordRef], bool] = lambda ref: False,
+        extends: Recovery | None = None,
+        decide: Callable[[Entry], Revision | None] | None = lambda entry: None,
     ) -> None:
-        """To extend a recovery, give the barriers at which it `began`, and say which members are `known` already."""
-        self.positions = positions
-        self.members: dict[RecordRef, Entry] = {}
+        self.positions, self.reach = positions, reach
+        self.exposed: dict[RecordRef, Entry] = {}
+        """The named and the exposed actions, each as it is in the log."""
         self.causes: dict[RecordRef, Cause] = {}
+        self.members: dict[RecordRef, Entry] = {}
+        """Those of them that are removed."""
+        self.revisions: dict[RecordRef, Revision] = {}
         self._lineage, self._recoveries, self._layout = lineage, recoveries, layout
-        self.reach, self._ignore, self._began, self._known = reach, frozenset(ignore), began, known
-        self._ids: dict[str, RecordRef] = {}
-        self._exposed: KeyTable[_Exposure] = KeyTable()
-        self._changed: dict[KeyRef, _Exposure] = {}
+        self._ignore, self._extends, self._decide = frozenset(ignore), extends, decide
+        self._passed: dict[LinkKind, dict[str, RecordRef]] = {kind: {} for kind in LINKS[reach]}
+        """For each kind of link, the ids that expose whatever names them by it."""
+        self._exposure = Exposure(recoveries, self._resets)
+        self._revised_exposures: dict[int, Exposure] = {}
+        self._revised_readers: dict[KeyRef, dict[int, list[tuple[int, RecordRef]]]] = {}
         self._earliest: dict[str, RecordRef] = {}
+        self._unspread: list[Entry] = []
         self._early_reads: list[tuple[RecordRef, str, Read]] = []
 
     def add(self, refs: Iterable[RecordRef]) -> list[Entry]:
-        """Name actions. Returns the members that this adds."""
+        """Name actions. Returns those that are newly exposed, as the other methods do."""
         return self._grow(dict.fromkeys(refs, NAMED))
 
+    def resolve(self, entry: Entry, revision: Revision | None) -> list[Entry]:
+        """Decide on an exposed action that waits."""
+        return self._grow(self._spread([], [(entry, revision)]))
+
     def advance(self, positions: Positions, gap: Sequence[Entry]) -> list[Entry]:
-        """Move to later positions, given all the entries in between. Returns the members that this adds."""
+        """Move to later positions, given all the entries in between."""
         self.positions = positions
         for entry in gap:
-            self._end_exposures(entry)
+            self._exposure.overwrite(entry)
         found: dict[RecordRef, Cause] = {}
         reads, self._early_reads = self._early_reads, []
         for entry in gap:
             action = entry.action
             for kind, target in links(action):
-                if target in self._ids and kind in LINKS[self.reach]:
-                    found.setdefault(entry.ref, Cause(kind, self._ids[target]))
+                if kind in self._passed and (source := self._passed[kind].get(target)):
+                    found.setdefault(entry.ref, Cause(kind, source))
             reads += [(entry.ref, read.partition or action.partition, read) for read in action.reads]
         self._follow_reads(reads, found)
-        if self._began is None:
+        if self._extends is None:
             for entry in gap:
                 earliest = self._earliest.get(entry.action.partition)
                 if earliest and earliest[0] == entry.shard:
@@ -113,86 +118,117 @@ class Closure:
 
     def take_exposed_spans(self) -> list[ExposedSpans]:
         """Those that have changed since the last call."""
-        changed, self._changed = self._changed, {}
-        return [ExposedSpans(*key_ref, exposure.spans[:]) for key_ref, exposure in changed.items()]
+        return self._exposure.take_changed()
+
+    def _resets(self, after: Sequence[tuple[KeyRef, int]]) -> list[Iterator[int]]:
+        return self._lineage.resets(after, self.positions)
 
     def _grow(self, found: dict[RecordRef, Cause]) -> list[Entry]:
         added: list[Entry] = []
-        unspread = 0
         while fresh := [ref for ref in found if self._is_new(ref)]:
-            entries = self._lineage.entries(fresh, self.positions)
+            entries = [one for one in self._lineage.entries(fresh, self.positions) if not self._resumes(one, found)]
             for entry in entries:
-                self.members[entry.ref] = entry
+                self.exposed[entry.ref] = entry
                 self.causes[entry.ref] = found[entry.ref]
             added += entries
-            found = self._children(entries)
-            if self.reach != "only":
-                self._follow_reads(self._lineage.readers(self._expose(entries), self.positions), found)
-            # Recorded links go first, so that the partition is the cause only where there is no better one.
-            if self.reach == "partition" and not any(map(self._is_new, found)):
-                found = self._rest_of_partitions(added[unspread:])
-                unspread = len(added)
+            found = self._spread(entries, [(entry, self._decide(entry)) for entry in entries] if self._decide else [])
         return added
 
     def _is_new(self, ref: RecordRef) -> bool:
-        return ref not in self.members and ref[1] >= self._recoveries.horizon[ref[0]] and not self._known(ref)
+        if ref in self.exposed or ref[1] < self._recoveries.horizon[ref[0]]:
+            return False
+        return self._extends is None or self._extends.id not in self._recoveries.decided_by(ref)
 
-    def _children(self, entries: list[Entry]) -> dict[RecordRef, Cause]:
-        ids = {entry.action.id: entry.ref for entry in entries if entry.action.id not in self._ids}
-        self._ids.update(ids)
-        found: dict[RecordRef, Cause] = {}
-        for ref, kind, target in self._lineage.children(ids, self.positions):
-            if kind in LINKS[self.reach] and (ref not in found or found[ref].kind == "follows"):
-                found[ref] = Cause(kind, ids[target])
+    def _resumes(self, entry: Entry, found: dict[RecordRef, Cause]) -> bool:
+        """`follows` is the cause only where there is no other."""
+        extends = self._extends
+        return extends is not None and found[entry.ref].kind == "follows" and extends.lets_resume(entry.action.resumed)
+
+    def _spread(self, exposed: list[Entry], decided: list[tuple[Entry, Revision | None]]) -> dict[RecordRef, Cause]:
+        """What is exposed by some actions that have just been exposed, and by some that have just been decided."""
+        passing: list[tuple[Entry, tuple[LinkKind, ...]]] = [(entry, ("follows",)) for entry in exposed]
+        writes: list[Write] = []
+        for entry, revision in decided:
+            if revision is None:
+                self.members[entry.ref] = entry
+            else:
+                self.revisions[entry.ref] = revision
+            passing.append((entry, passed_links(revision)))
+            if revision is None or revision.amendment:
+                writes += self._writes(entry, revision)
+                self._unspread.append(entry)
+        found = self._children(passing)
+        if self.reach != "only" and writes:
+            self._follow_reads(self._lineage.readers(self._exposure.add(writes), self.positions), found)
+            self._follow_revised_reads(writes, found)
+        # Recorded links go first, so that the partition is the cause only where there is no better one.
+        if self.reach == "partition" and not any(map(self._is_new, found)):
+            found, self._unspread = self._rest_of_partitions(self._unspread), []
         return found
 
-    def _expose(self, entries: list[Entry]) -> dict[KeyRef, list[Span]]:
-        """Record when each entry was a contributor of its keys. Returns the spans that are new."""
-        writes = [
-            (key_ref, entry)
-            for entry in entries
-            if not in_ledger(entry.action.partition)
-            for key in entry.action.touched()
-            if (key_ref := (entry.action.partition, key)) not in self._ignore
-        ]
-        resets = self._lineage.resets([(key_ref, entry.offset) for key_ref, entry in writes], self.positions)
-        fresh: dict[KeyRef, list[Span]] = {}
-        for (key_ref, entry), later in zip(writes, resets, strict=True):
-            seen = self._recoveries.live_spans(entry.shard, entry.offset)
-            for offset in later:
-                seen = spans.subtract(seen, self._recoveries.live_spans(entry.shard, offset))
-                if not seen or seen[-1][1] <= offset:
-                    break
-            exposure = self._exposed.setdefault(key_ref, _Exposure())
-            for span in spans.subtract(seen, exposure.spans):
-                insort(exposure.spans, span)
-                exposure.sources[span[0]] = entry.ref
-                fresh.setdefault(key_ref, []).append(span)
-                self._changed[key_ref] = exposure
-        return fresh
+    def _children(self, passing: list[tuple[Entry, tuple[LinkKind, ...]]]) -> dict[RecordRef, Cause]:
+        ids: dict[str, None] = {}
+        for entry, kinds in passing:
+            for kind in kinds:
+                if kind in self._passed and entry.action.id not in self._passed[kind]:
+                    self._passed[kind][entry.action.id], ids[entry.action.id] = entry.ref, None
+        children = list(self._lineage.children(ids, self.positions)) if ids else []
+        for identity in ids:
+            for hold, revision in self._recoveries.revisions.by_parent.get(identity, ()):
+                if hold.stands_after(self._recoveries.round):
+                    children.append((revision.ref, "parent", identity))
+        found: dict[RecordRef, Cause] = {}
+        for ref, kind, target in children:
+            if kind in self._passed and (source := self._passed[kind].get(target)):
+                _note(found, ref, Cause(kind, source))
+        return found
 
-    def _end_exposures(self, entry: Entry) -> None:
-        for op in entry.action.ops:
-            if op.op == "set" or op.op == "delete":
-                exposure = self._exposed.get((entry.action.partition, op.key))
-                if exposure and exposure.spans and exposure.spans[-1][1] == OPEN:
-                    exposure.spans[-1] = (exposure.spans[-1][0], entry.offset)
-                    self._changed[entry.action.partition, op.key] = exposure
+    def _writes(self, entry: Entry, revision: Revision | None) -> list[Write]:
+        partition = entry.action.partition
+        if in_ledger(partition):
+            return []
+        keys = dict.fromkeys(
+            revision.amendment.changed_keys if revision and revision.amendment else entry.action.touched()
+        )
+        for _, earlier in () if revision else self._recoveries.revisions.by_ref.get(entry.ref, ()):
+            keys.update((op.key, None) for op in earlier.ops)
+        return [((partition, key), entry, bool(revision)) for key in keys if (partition, key) not in self._ignore]
 
     def _follow_reads(self, reads: Iterable[tuple[RecordRef, str, Read]], found: dict[RecordRef, Cause]) -> None:
+        recoveries = self._recoveries
         for ref, partition, read in reads:
-            if partition not in self._exposed.partitions or ref in self.members:
+            if not self._exposure.touches(partition) or ref in self.exposed:
                 continue
-            position = position_of(read.at)
-            if position > self.positions[self._layout.shard_of(partition)]:
+            if position_of(read.at) > self.positions[self._layout.shard_of(partition)]:
                 # The reader's shard is ahead of the one that it read: an overwrite may still lie in between.
                 self._early_reads.append((ref, partition, read))
-                continue
-            for key, exposure in self._exposed.matching(partition, read):
-                if span := spans.find(exposure.spans, position):
-                    if ref not in found or found[ref].kind == "follows":
-                        found[ref] = Cause("read", exposure.sources[span[0]], (partition, key))
-                    break
+            elif (source := self._exposure.source(partition, read)) and not recoveries.read_as_of(ref):
+                _note(found, ref, Cause("read", *source))
+
+    def _follow_revised_reads(self, writes: list[Write], found: dict[RecordRef, Cause]) -> None:
+        """The reads that earlier recoveries gave to actions, in place of their own."""
+        if not self._recoveries.revisions.by_ref:
+            return
+        by_round: dict[int, list[Write]] = defaultdict(list)
+        for write in writes:
+            for round in self._revised_readers_of(write[0]):
+                by_round[round].append(write)
+        for round, some in by_round.items():
+            exposure = self._revised_exposures.setdefault(round, Exposure(self._recoveries, self._resets, round))
+            for key_ref, fresh in exposure.add(some).items():
+                readers = self._revised_readers[key_ref][round]
+                for first, last in fresh:
+                    for _, ref in readers[bisect_left(readers, (first,)) : bisect_left(readers, (last + 1,))]:
+                        _note(found, ref, Cause("read", exposure.source_of(key_ref, first), key_ref))
+
+    def _revised_readers_of(self, key_ref: KeyRef) -> dict[int, list[tuple[int, RecordRef]]]:
+        """By round, each with the position read, in that order."""
+        if key_ref not in self._revised_readers:
+            readers = self._revised_readers[key_ref] = {}
+            revised = self._recoveries.revisions.readers(key_ref, self._recoveries.round)
+            for position, round, ref in sorted((position_of(read.at), round, ref) for round, ref, read in revised):
+                readers.setdefault(round, []).append((position, ref))
+        return self._revised_readers[key_ref]
 
     def _rest_of_partitions(self, entries: list[Entry]) -> dict[RecordRef, Cause]:
         after: dict[str, int] = {}
@@ -205,5 +241,11 @@ class Closure:
             ):
                 self._earliest[partition] = entry.ref
                 after[partition] = entry.offset
-        later = self._lineage.later(after, self._began or self.positions)
+        later = self._lineage.later(after, self._extends.first.barriers if self._extends else self.positions)
         return {ref: Cause("partition", self._earliest[partition]) for ref, partition in later}
+
+
+def _note(found: dict[RecordRef, Cause], ref: RecordRef, cause: Cause) -> None:
+    """Having the poison in its context is the weakest cause that an action can have."""
+    if ref not in found or found[ref].kind == "follows":
+        found[ref] = cause

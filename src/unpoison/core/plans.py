@@ -7,6 +7,7 @@ from msgspec import UNSET, Struct
 from unpoison.core.effects import EffectRecord
 from unpoison.core.prices import Pricing
 from unpoison.core.reach import Reach
+from unpoison.core.revisions import Grounds
 
 Strategy = Literal["replay", "rollback"]
 
@@ -64,6 +65,18 @@ class Plan(Struct, kw_only=True):
     removed: list[str]
     restored: list[str] = []
     """What an undo makes live again."""
+    kept: list[str] = []
+    """The ids of the exposed actions that stay as they are, because something vouches for them."""
+    amended: list[str] = []
+    """The ids of the actions that stay, with new content. For an undo, those that get their earlier content back."""
+    grounds: dict[str, Grounds] = {}
+    """For each kept or amended action, what vouches for it: `rerun`, `judge`, `operator` or `person`."""
+    reasons: dict[str, str] = {}
+    """For a heal, why each removed action could be neither kept nor amended."""
+    rehearsed: int = 0
+    """For a heal, how many steps it ran again, in this call or in an earlier one that saved them."""
+    left: list[str] = []
+    """The ids of the actions that depend on the poison, and stay only because of a narrow reach or an ignored key."""
     changes: list[Change]
     steps: list[Removal]
     effects: list[EffectRecord] = []

@@ -64,7 +64,12 @@ def obstacle(
     finding: Finding, rule: Rule, recoveries: RecoveryIndex, findings: Mapping[str, Finding], now: float
 ) -> str | None:
     """Why an action that no recovery holds out may not be recovered automatically. Its size is for the round to judge."""
-    if len(recoveries.live_spans(finding.shard, finding.offset)) > 1:
+    if recoveries.revisers((finding.shard, finding.offset), amending=False):
+        return "an earlier recovery has kept this action on purpose"
+    if (
+        len(recoveries.live_spans(finding.shard, finding.offset)) > 1
+        or len(recoveries.versions((finding.shard, finding.offset))) > 1
+    ):
         return "an operator has undone a recovery of this action"
     recent = sum(
         now - recovery.first.time < _HOUR_SECONDS
@@ -80,7 +85,10 @@ def obstacle(
 
 def state_of(finding: Finding, decided: str | None, recoveries: RecoveryIndex) -> State:
     """`decided` is the word of the latest decision on the finding."""
-    if recoveries.holders((finding.shard, finding.offset)):
+    ref = finding.shard, finding.offset
+    # A check has seen only the original. An operator may quarantine the amendment too.
+    amended = recoveries.revisers(ref, amending=True) and not (finding.check == OPERATOR and decided in HOLDING)
+    if amended or recoveries.holders(ref):
         return "recovered"
     if decided == "dismiss":
         return "dismissed"

@@ -1,51 +1,20 @@
-"""All committed rounds, indexed to answer: what was held out when, and does this action depend on it?"""
+"""All committed rounds, indexed to answer: what was held out or amended when, and does this action depend on it?"""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from unpoison.core import spans
 from unpoison.core.action import Action
+from unpoison.core.edits import Edits
 from unpoison.core.keytable import KeyTable
 from unpoison.core.layout import Layout, Positions, RecordRef, position_of
-from unpoison.core.reach import LINKS, links
+from unpoison.core.reach import LINKS, LinkKind, links
+from unpoison.core.recoveries import Hold, Recovery
 from unpoison.core.redo_ids import redo_group
-from unpoison.core.rounds import Held, Horizon, Member, Part, RoundOutcome
+from unpoison.core.revision_index import RevisionIndex
+from unpoison.core.revisions import Amendment, passed_links
+from unpoison.core.rounds import Horizon, Part, RoundOutcome
 from unpoison.core.spans import OPEN, Span
-
-
-@dataclass(eq=False)
-class Recovery:
-    """The round that began a recovery, those that extended it, and the one that undid it.
-
-    An undo begins one too, which holds out the steps that were redone for the recovery that it ends.
-    """
-
-    first: RoundOutcome
-    extensions: list[RoundOutcome] = field(default_factory=list)
-    undo: RoundOutcome | None = None
-
-    @property
-    def id(self) -> str:
-        return redo_group(self.first.recovery) if self.first.kind == "undo" else self.first.recovery
-
-    def members(self) -> Iterator[Member]:
-        for outcome in (self.first, *self.extensions):
-            yield from outcome.members
-
-
-@dataclass(eq=False)
-class _Hold:
-    """What one round added to a recovery."""
-
-    recovery: Recovery
-    outcome: RoundOutcome
-    members: list[Member] = field(default_factory=list)
-    parts: int = 0
-
-    def stands_after(self, round: int) -> bool:
-        undo = self.recovery.undo
-        return self.outcome.round <= round and (undo is None or round < undo.round)
+from unpoison.core.verdicts import Entry
 
 
 class RecoveryIndex:
@@ -60,11 +29,12 @@ class RecoveryIndex:
         self.prunes: list[RoundOutcome] = []
         self.outcomes: dict[int, RoundOutcome] = {}
         self.by_id: dict[str, Recovery] = {}
-        self._holds: list[_Hold] = []
-        self._preloaded: dict[str, _Hold] = {}
-        self._holds_by_id: dict[str, list[_Hold]] = defaultdict(list)
-        self._holds_by_ref: dict[RecordRef, list[_Hold]] = defaultdict(list)
-        self._exposed: KeyTable[dict[_Hold, list[Span]]] = KeyTable()
+        self.revisions = RevisionIndex()
+        self._holds: list[Hold] = []
+        self._preloaded: dict[str, Hold] = {}
+        self._holds_by_id: dict[str, list[Hold]] = defaultdict(list)
+        self._holds_by_ref: dict[RecordRef, list[Hold]] = defaultdict(list)
+        self._exposed: KeyTable[dict[Hold, list[Span]]] = KeyTable()
 
     def add(self, outcome: RoundOutcome) -> None:
         if outcome.round != self.decided + 1:
@@ -94,25 +64,26 @@ class RecoveryIndex:
         """Index a part ahead of its outcome. Until that comes, it belongs to a round that never does."""
         if staging not in self._preloaded:
             never = RoundOutcome(round=OPEN, kind="recover", barriers=(OPEN,) * self._layout.shards)
-            self._preloaded[staging] = _Hold(Recovery(never), never)
+            self._preloaded[staging] = Hold(Recovery(never), never)
         self._index(self._preloaded[staging], part)
         self._preloaded[staging].parts += 1
 
-    def _hold(self, recovery: Recovery, outcome: RoundOutcome) -> _Hold:
-        hold = (
-            self._preloaded.pop(outcome.staged.name) if outcome.parts and outcome.staged else _Hold(recovery, outcome)
-        )
+    def _hold(self, recovery: Recovery, outcome: RoundOutcome) -> Hold:
+        hold = self._preloaded.pop(outcome.staged.name) if outcome.parts and outcome.staged else Hold(recovery, outcome)
         hold.recovery, hold.outcome = recovery, outcome
         self._index(hold, outcome)
-        outcome.members = hold.members
+        outcome.members, outcome.revisions = hold.members, hold.revisions
         self._holds.append(hold)
         return hold
 
-    def _index(self, hold: _Hold, part: Part | RoundOutcome) -> None:
+    def _index(self, hold: Hold, part: Part | RoundOutcome) -> None:
         hold.members += part.members
         for member in part.members:
             self._holds_by_id[member.id].append(hold)
             self._holds_by_ref[member.shard, member.offset].append(hold)
+        hold.revisions += part.revisions
+        for revision in part.revisions:
+            self.revisions.add(hold, revision)
         for window in part.windows:
             self._exposed.setdefault((window.partition, window.key), {})[hold] = window.spans
 
@@ -121,7 +92,7 @@ class RecoveryIndex:
 
     def stands(self, recovery: str, round: int) -> bool:
         found = self.by_id[recovery]
-        return _Hold(found, found.first).stands_after(round)
+        return Hold(found, found.first).stands_after(round)
 
     def round_at(self, shard: int, position: int) -> int:
         """The last round whose barrier lies before `position`."""
@@ -137,34 +108,84 @@ class RecoveryIndex:
         """The standing recoveries that have this action in their set."""
         return [hold.recovery.id for hold in self._holds_by_ref.get(ref, ()) if hold.stands_after(self.round)]
 
-    def held(self, round: int, without: str | None = None) -> list[Held]:
-        """For each shard, what was held out after `round`, leaving one recovery aside."""
-        held: list[Held] = [{} for _ in range(self._layout.shards)]
-        for hold in self._holds:
-            if hold.stands_after(round) and hold.recovery.id != without:
-                for member in hold.outcome.members:
-                    if member.is_held:
-                        held[member.shard][member.offset] = member
-        return held
+    def revisers(self, ref: RecordRef, *, amending: bool) -> list[str]:
+        """The standing recoveries that have amended this action, or else those that have kept it."""
+        standing = self.revisions.standing(ref, self.round)
+        return [hold.recovery.id for hold, revision in standing if bool(revision.amendment) == amending]
+
+    def decided_by(self, ref: RecordRef) -> list[str]:
+        """The standing recoveries that have removed, kept or amended this action."""
+        return [*self.holders(ref), *(hold.recovery.id for hold, _ in self.revisions.standing(ref, self.round))]
+
+    def edits(self, round: int, without: str | None = None) -> list[Edits]:
+        """For each shard, what was held out or amended after `round`, leaving one recovery aside."""
+        edits: list[Edits] = [{} for _ in range(self._layout.shards)]
+        holds = [hold for hold in self._holds if hold.stands_after(round) and hold.recovery.id != without]
+        for hold in holds:
+            for revision in hold.revisions:
+                if revision.amendment:
+                    edits[revision.shard][revision.offset] = revision
+        # Last: an action that one recovery holds out is out, whatever another has made of it.
+        for hold in holds:
+            for member in hold.members:
+                if member.is_held:
+                    edits[member.shard][member.offset] = member
+        return edits
+
+    def revised(self, entry: Entry, round: int, without: Recovery | None = None) -> Entry:
+        """An action as the revisions that stand after a round leave it."""
+        if entry.ref not in self.revisions.by_ref:
+            return entry
+        action = entry.action
+        for hold, revision in self.revisions.standing(entry.ref, round):
+            action = action if hold.recovery is without else revision.applied_to(action)
+        return Entry(entry.shard, entry.offset, action, entry.accepted)
+
+    def read_as_of(self, ref: RecordRef) -> int | None:
+        """If an action's reads are revised, the round whose history they read."""
+        return reread[0].outcome.round if (reread := self.revisions.reread(ref, self.round)) else None
+
+    def is_held(self, ref: RecordRef, round: int) -> bool:
+        return any(hold.stands_after(round) for hold in self._holds_by_ref.get(ref, ()))
 
     def live_spans(self, shard: int, offset: int) -> list[Span]:
         """The positions at which an accepted action was live."""
         holds = self._holds_by_ref.get((shard, offset))
         if not holds:
             return [(offset + 1, OPEN)]
-        held = [
-            (hold.outcome.barriers[shard] + 1, undo.barriers[shard] if (undo := hold.recovery.undo) else OPEN)
-            for hold in holds
-        ]
-        return spans.subtract([(offset + 1, OPEN)], spans.union(held))
+        return spans.subtract([(offset + 1, OPEN)], spans.union(hold.span(shard) for hold in holds))
+
+    def versions(self, ref: RecordRef, as_of: int | None = None) -> list[tuple[Amendment | None, list[Span]]]:
+        """Each content that an accepted action has had, with the positions at which the view showed it.
+
+        None is the original. With `as_of`, the one content that it had after that round, at every position after its own.
+        """
+        if as_of is not None:
+            revision = self.revisions.amended(ref, as_of)
+            return (
+                [] if self.is_held(ref, as_of) else [(revision.amendment if revision else None, [(ref[1] + 1, OPEN)])]
+            )
+        left = self.live_spans(*ref)
+        versions: list[tuple[Amendment | None, list[Span]]] = []
+        for hold, revision in sorted(self.revisions.by_ref.get(ref, ()), key=lambda one: -one[0].outcome.round):
+            if revision.amendment:
+                before = spans.subtract(left, [hold.span(ref[0])])
+                versions.append((revision.amendment, spans.subtract(left, before)))
+                left = before
+        return [*versions, (None, left)]
 
     def taints(self, action: Action, round: int) -> dict[str, str]:
-        """The recoveries standing after `round` on whose set the action depends directly, each with how."""
+        """The recoveries standing after `round` to which the action is exposed directly, each with how."""
         found: dict[str, str] = {}
         for kind, target in links(action):
             for hold in self._holds_by_id.get(target, ()):
-                if kind in LINKS[hold.recovery.first.reach] and hold.stands_after(round):
+                if hold.stands_after(round) and _passes(hold.recovery, kind, action):
                     found.setdefault(hold.recovery.id, f"it depends on {target!r}")
+            for hold, revision in self.revisions.by_id.get(target, ()):
+                # A step that is redone for the recovery starts from its amendments.
+                stale = kind in passed_links(revision) and not (kind == "parent" and _is_redone(action, hold.recovery))
+                if stale and hold.stands_after(round) and _passes(hold.recovery, kind, action):
+                    found.setdefault(hold.recovery.id, f"it depends on {target!r} as it was before its repair")
         for read in action.reads:
             partition = read.partition or action.partition
             if partition not in self._exposed.partitions:
@@ -179,6 +200,15 @@ class RecoveryIndex:
                     ):
                         found.setdefault(hold.recovery.id, f"it read key {key!r} of {partition!r} before its repair")
         return found
+
+
+def _passes(recovery: Recovery, kind: LinkKind, action: Action) -> bool:
+    """Whether a link of an action to something exposed exposes the action too."""
+    return kind in LINKS[recovery.first.reach] and not (kind == "follows" and recovery.lets_resume(action.resumed))
+
+
+def _is_redone(action: Action, recovery: Recovery) -> bool:
+    return redo_group(recovery.id) in (action.part_of, *action.parents)
 
 
 class RefusedLinks:
@@ -198,6 +228,6 @@ class RefusedLinks:
         if self._tainted_by:
             for kind, target in links(action):
                 for recovery in self._tainted_by.get(target, ()):
-                    if recoveries.stands(recovery, round) and kind in LINKS[recoveries.by_id[recovery].first.reach]:
+                    if recoveries.stands(recovery, round) and _passes(recoveries.by_id[recovery], kind, action):
                         found.setdefault(recovery, f"it depends on {target!r}")
         return found

@@ -1,17 +1,23 @@
 """The stored records of a round: its claim, its barriers and its outcome."""
 
 import hashlib
-from typing import Literal
+from typing import ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
 
+from unpoison.core.action import Op
 from unpoison.core.effects import Mode
 from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.own_partitions import in_ledger, is_own
 from unpoison.core.reach import Reach
+from unpoison.core.revisions import Revision
 from unpoison.core.spans import Span
 from unpoison.core.verdicts import Entry
+
+REVISING = 2
+"""The version of the outcome and the parts of a recovery that heals, keeps or amends. A service that knows only version 1
+would fold such a round wrongly, and so stops at it. Every other round is still written as version 1."""
 
 
 class Barrier(Struct, frozen=True):
@@ -64,21 +70,13 @@ class Member(Struct, array_like=True, frozen=True, gc=False):
         """Whether it counts among the removed actions."""
         return self.accepted and not is_own(self.partition)
 
+    @property
+    def ops(self) -> tuple[Op, ...]:
+        """What is left of its ops."""
+        return ()
+
     def key_refs(self) -> list[KeyRef]:
         return [(self.partition, key) for key in self.keys]
-
-
-Held = dict[int, Member]
-"""The accepted actions of one shard that are held out, by offset."""
-
-
-def first_differences(left: Held, right: Held) -> dict[KeyRef, int]:
-    """For each key, the first offset that one side holds out and the other does not."""
-    first: dict[KeyRef, int] = {}
-    for offset in sorted(left.keys() ^ right.keys()):
-        for key_ref in (left.get(offset) or right[offset]).key_refs():
-            first.setdefault(key_ref, offset)
-    return first
 
 
 class ExposedSpans(Struct, array_like=True, frozen=True, gc=False):
@@ -111,9 +109,12 @@ class Horizon(Struct, frozen=True):
 class Part(Struct, kw_only=True):
     """Some of a large set, stored before the round so that the pause need not wait for it. A later window replaces one."""
 
+    NEWEST: ClassVar[int] = REVISING
+
     v: int = 1
     members: list[Member] = []
     windows: list[ExposedSpans] = []
+    revisions: list[Revision] = []
 
 
 class Staged(Struct, frozen=True):
@@ -126,6 +127,8 @@ class Staged(Struct, frozen=True):
 class RoundOutcome(Struct, kw_only=True):
     """Writing this once is the commit of a round."""
 
+    NEWEST: ClassVar[int] = REVISING
+
     v: int = 1
     round: int
     kind: Literal["aborted", "recover", "extend", "undo", "prune"]
@@ -137,9 +140,10 @@ class RoundOutcome(Struct, kw_only=True):
     compensate: Mode = "run"
     barriers: Positions = ()
     parts: int = 0
-    """How many parts, stored under the stage's name, come before `members` and `windows`."""
+    """How many parts, stored under the stage's name, come before `members`, `windows` and `revisions`."""
     members: list[Member] = []
     windows: list[ExposedSpans] = []
+    revisions: list[Revision] = []
     horizons: list[Horizon] = []
     staged: Staged | None = None
     by: str = ""

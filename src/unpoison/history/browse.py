@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core.decoder import decode_accepted, salvage, too_deep
-from unpoison.core.layout import Positions
+from unpoison.core.layout import Positions, RecordRef
+from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.history import blobs
 from unpoison.history.round_store import RoundStore
@@ -24,10 +25,15 @@ class Written(Struct):
     fields: dict[str, Any]
     """The action's JSON object. For a record that is none, whatever could be read, and its start as `record`."""
     verdict: Verdict
+    amended: dict[str, Any] | None = None
+    """The `ops`, `output` and `reads` that it has now, if a standing recovery has amended it."""
+
+    def current(self) -> "Written":
+        return Written(self.shard, self.offset, self.fields | self.amended, self.verdict) if self.amended else self
 
     def mentions(self, text: str) -> bool:
         """Whether any of its values, or a name inside one, holds the text, whatever the case."""
-        wanted, values = text.casefold(), list(self.fields.values())
+        wanted, values = text.casefold(), [*self.fields.values(), *(self.amended or {}).values()]
         while values:
             if isinstance(value := values.pop(), dict):
                 values += [*value, *value.values()]
@@ -43,7 +49,8 @@ def browse(
 ) -> Iterator[Written]:
     """Shard by shard, in log order. The view must have passed `positions`."""
     shards = range(store.layout.shards) if partition is None else [store.layout.shard_of(partition)]
-    start = RoundStore(store).refresh().horizon
+    recoveries = RoundStore(store).refresh()
+    start = recoveries.horizon
     done, total = 0, sum(positions[shard] - start[shard] for shard in shards)
     for shard in shards:
         for segment in SegmentReader(store).read(shard, start[shard], positions[shard]):
@@ -52,10 +59,22 @@ def browse(
                 if verdict.status != "barrier":
                     fields = _fields(store, record, verdict)
                     if partition is None or fields.get("partition") == partition:
-                        yield Written(shard, offset, fields, verdict)
+                        yield Written(shard, offset, fields, verdict, _amended(recoveries, (shard, offset), fields))
             done += segment.end - segment.start
             if progress:
                 progress(done, total)
+
+
+def _amended(recoveries: RecoveryIndex, ref: RecordRef, fields: dict[str, Any]) -> dict[str, Any] | None:
+    revisions, round = recoveries.revisions, recoveries.round
+    if ref not in revisions.by_ref or (latest := revisions.amended(ref, round)) is None or latest.amendment is None:
+        return None
+    reads = reread[1].reads if (reread := revisions.reread(ref, round)) else fields.get("reads") or []
+    return {
+        "ops": msgspec.to_builtins(latest.ops),
+        "output": latest.amendment.output,
+        "reads": msgspec.to_builtins(reads),
+    }
 
 
 def _fields(store: Store, record: bytes, verdict: Verdict) -> dict[str, Any]:

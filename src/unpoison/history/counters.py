@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping
 
+from unpoison.core.edits import Edits
 from unpoison.core.layout import KeyRef
 from unpoison.core.recovery_index import RecoveryIndex
-from unpoison.core.rounds import Held
+from unpoison.core.revisions import Revision
 from unpoison.history.segments import Warn
 from unpoison.history.snapshots import Bases, clean_bases, listed
 from unpoison.history.store import Store
@@ -17,7 +18,7 @@ def counted_bases(
     recoveries: RecoveryIndex,
     shard: int,
     live: Mapping[KeyRef, tuple[int, int]],
-    held: Held,
+    edits: Edits,
     end: int,
     warn: Warn,
 ) -> Bases:
@@ -30,9 +31,15 @@ def counted_bases(
     usable = [one for one in taken if one.position <= end and one.round <= recoveries.decided]
     if not usable:
         return Bases()
-    position, then = usable[-1].position, recoveries.held(usable[-1].round)[shard]
+    position, then = usable[-1].position, recoveries.edits(usable[-1].round)[shard]
     lineage, positions = store.lineage, store.layout.only(shard, end)
-    key_refs = [key_ref for key_ref, (_, write) in live.items() if write < position]
+    amended = {
+        key_ref
+        for edit in (*edits.values(), *then.values())
+        if isinstance(edit, Revision)
+        for key_ref in edit.key_refs()
+    }
+    key_refs = [key_ref for key_ref, (_, write) in live.items() if write < position and key_ref not in amended]
     others = lineage.writes("n", [(key_ref, live[key_ref][0], position) for key_ref in key_refs], positions, 1)
     plain = [key_ref for key_ref, other in zip(key_refs, others, strict=True) if not other]
     recent = clean_bases(store.objects, recoveries, shard, plain, then, position, warn, taken)
@@ -41,7 +48,7 @@ def counted_bases(
         for key_ref, value in recent.values.items()
         if type(value) is int and value.bit_length() < _FAR_FROM_OVERFLOW_BITS and recent.positions[key_ref] == position
     }
-    members = (held.get(offset) or then[offset] for offset in held.keys() ^ then.keys() if offset < position)
+    members = (edits.get(offset) or then[offset] for offset in edits.keys() ^ then.keys() if offset < position)
     changed = [(shard, member.offset) for member in members if any(key_ref in sums for key_ref in member.key_refs())]
     if any(offset < recoveries.horizon[shard] for _, offset in changed):
         return Bases()
@@ -50,7 +57,7 @@ def counted_bases(
             key_ref = (entry.action.partition, op.key)
             if key_ref in sums and entry.offset >= live[key_ref][0]:
                 if op.op == "incr":
-                    sums[key_ref] += -op.value if entry.offset in held else op.value
+                    sums[key_ref] += -op.value if entry.offset in edits else op.value
                 else:
                     del sums[key_ref]
     return Bases(dict(sums), dict.fromkeys(sums, position))

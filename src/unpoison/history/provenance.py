@@ -1,7 +1,7 @@
 """Looking back: where a value or an action came from, and what a partition held at the time."""
 
 from collections import deque
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 from msgspec import Struct
 
@@ -12,6 +12,7 @@ from unpoison.core.fold import ABSENT, State
 from unpoison.core.layout import KeyRef, Positions, RecordRef, position_of
 from unpoison.core.reach import links
 from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.revisions import Amendment
 from unpoison.core.verdicts import Entry
 from unpoison.history.snapshots import base_contents
 from unpoison.history.store import Store
@@ -31,6 +32,8 @@ class Source(Struct, frozen=True):
     depth: int
     refused: bool
     held_by: list[str]
+    amended_by: list[str]
+    """The standing recoveries that have amended it. The chain follows its amended reads and writes."""
 
 
 class Chain(Struct):
@@ -44,29 +47,36 @@ class Provenance:
         self._store, self._recoveries, self._positions = store, recoveries, positions
         self._lineage = store.lineage
 
-    def _live(self, shard: int, offset: int, position: int) -> bool:
-        return offset >= self._recoveries.horizon[shard] and bool(
-            spans.find(self._recoveries.live_spans(shard, offset), position)
-        )
+    def _shown(self, ref: RecordRef, position: int, as_of: int | None) -> list[Amendment | None]:
+        """The content that an action had at a position, where None is the original. Empty if it was not live."""
+        if ref[1] < self._recoveries.horizon[ref[0]]:
+            return []
+        return [content for content, shown in self._recoveries.versions(ref, as_of) if spans.find(shown, position)]
 
-    def contributors(self, key_ref: KeyRef, position: int, held: Container[int] | None = None) -> list[RecordRef]:
+    def contributors(self, key_ref: KeyRef, position: int, as_of: int | None = None) -> list[RecordRef]:
         """The actions that a read of the key at a position depends on, latest first.
 
-        With `held`, as if those offsets, and no others, had been held out at the time.
+        With `as_of`, in the history as that round left it, and not in the view of the time.
         """
-        shard = self._store.layout.shard_of(key_ref[0])
+        shard, key = self._store.layout.shard_of(key_ref[0]), key_ref[1]
         end = before = min(position, self._positions[shard])
 
-        def live(at: int) -> bool:
-            return (
-                self._live(shard, at, end) if held is None else at >= self._recoveries.horizon[shard] and at not in held
-            )
+        def original(at: int) -> bool:
+            return self._shown((shard, at), end, as_of) == [None]
 
         reset: list[int] = []
         while not reset and (resets := self._lineage.writes("s", [(key_ref, 0, before)], self._positions, -64)[0]):
-            reset, before = [at for at in resets if live(at)][:1], resets[-1]
-        (writes,) = self._lineage.writes("w", [(key_ref, max(reset, default=0), end)], self._positions)
-        return [(shard, at) for at in sorted({*reset, *writes}, reverse=True) if live(at)]
+            reset, before = [at for at in resets if original(at)][:1], resets[-1]
+        amended = {
+            revision.offset: content
+            for _, revision in self._recoveries.revisions.by_written_key.get(key_ref, ())
+            for content in self._shown(revision.ref, end, as_of)
+            if content and any(op.key == key for op in content.ops)
+        }
+        start = max([*reset, *(at for at, content in amended.items() if content.resets(key))], default=0)
+        (writes,) = self._lineage.writes("w", [(key_ref, start, end)], self._positions)
+        offsets = {*reset, *filter(original, writes), *amended}
+        return [(shard, at) for at in sorted(offsets, reverse=True) if at >= start]
 
     def _writers(self, partition: str, position: int) -> Iterator[Entry]:
         shard = self._store.layout.shard_of(partition)
@@ -80,14 +90,16 @@ class Provenance:
         if read.key is not None:
             return [read.key]
         written = {op.key for entry in self._writers(partition, position_of(read.at)) for op in entry.action.ops}
+        written.update(key for home, key in self._recoveries.revisions.by_written_key if home == partition)
         return sorted(key for key in written if key.startswith(read.prefix or ""))
 
     def _sources(self, entry: Entry) -> Iterator[tuple[RecordRef, str, KeyRef | None]]:
-        action = entry.action
+        recoveries = self._recoveries
+        action, as_of = recoveries.revised(entry, recoveries.round).action, recoveries.read_as_of(entry.ref)
         for read in action.reads:
             partition = read.partition or action.partition
             for key in self.keys(partition, read):
-                for ref in self.contributors((partition, key), position_of(read.at)):
+                for ref in self.contributors((partition, key), position_of(read.at), as_of):
                     yield ref, "read", (partition, key)
         for kind, target in links(action):
             for _, ref in self._lineage.find([target], self._positions)[target]:
@@ -115,6 +127,7 @@ class Provenance:
                     depth,
                     not entry.accepted,
                     holders,
+                    self._recoveries.revisers(ref, amending=True),
                 )
             )
             for source, kind, key in self._sources(entry) if len(queue) <= limit else ():
@@ -139,6 +152,7 @@ class Provenance:
         base = base_contents(self._store.objects, shard, self._recoveries.base(shard, position))
         state: State = {key_ref: fold.from_json(data) for key_ref, data in base if key_ref[0] == partition}
         for writer in self._writers(partition, position):
-            for op in writer.action.ops if self._live(shard, writer.offset, position) else ():
-                fold.apply(state, (partition, op.key), op)
+            for content in self._shown(writer.ref, position, None):
+                for op in (content or writer.action).ops:
+                    fold.apply(state, (partition, op.key), op)
         return {key: value for (_, key), value in sorted(state.items()) if value is not ABSENT}

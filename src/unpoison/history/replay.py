@@ -8,11 +8,11 @@ from msgspec import Struct
 from unpoison.core import fold
 from unpoison.core.action import Action, Op
 from unpoison.core.decoder import decode_accepted
+from unpoison.core.edits import Edits
 from unpoison.core.fold import State
 from unpoison.core.layout import KeyRef
 from unpoison.core.plans import Replayed
 from unpoison.core.recovery_index import RecoveryIndex
-from unpoison.core.rounds import Held
 from unpoison.history import blobs
 from unpoison.history.archive import Segment
 from unpoison.history.segments import SegmentReader, Warn
@@ -32,12 +32,15 @@ _decode = msgspec.json.Decoder(_Writer).decode
 
 
 def live_ops(
-    store: Store, segment: Segment, held: Container[int], partitions: Container[str] | None = None
+    store: Store, segment: Segment, edits: Edits, partitions: Container[str] | None = None
 ) -> Iterator[tuple[int, KeyRef, Op]]:
-    """The ops of a segment's applied records that no recovery holds out, each with its offset."""
+    """The ops of a segment's applied records as `edits` leaves them, each with its offset."""
     skipped = segment.skipped()
     for offset, record in segment.records:
-        if offset in skipped or offset in held:
+        if offset in skipped:
+            continue
+        if offset in edits:
+            yield from ((offset, (edits[offset].partition, op.key), op) for op in edits[offset].ops)
             continue
         try:
             writer: _Writer | Action = _decode(record)
@@ -60,17 +63,17 @@ def replay(
     recoveries: RecoveryIndex,
     shard: int,
     key_refs: Collection[KeyRef],
-    held: Held,
+    edits: Edits,
     end: int,
     warn: Warn,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> tuple[State, Replayed]:
-    """The values of some keys at position `end`, without `held`."""
-    bases = clean_bases(store.objects, recoveries, shard, key_refs, held, end, warn)
+    """The values of some keys at position `end`, with `edits`."""
+    bases = clean_bases(store.objects, recoveries, shard, key_refs, edits, end, warn)
     state, starts = bases.values, bases.positions
     start, partitions, apply = min(starts.values()), {partition for partition, _ in key_refs}, fold.apply
     for segment in SegmentReader(store, warn).read(shard, start, end):
-        for offset, key_ref, op in live_ops(store, segment, held, partitions):
+        for offset, key_ref, op in live_ops(store, segment, edits, partitions):
             if offset >= starts.get(key_ref, end):
                 apply(state, key_ref, op)
         progress(segment.end - start, end - start)

@@ -1,10 +1,11 @@
 """Keeps a large set out of the pause: the replayer stores it in parts, and journals read those between batches."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 from unpoison.core.dependence import Closure
 from unpoison.core.layout import KeyRef
-from unpoison.core.rounds import ExposedSpans, Member, Part
+from unpoison.core.rounds import REVISING, ExposedSpans, Member, Part
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.storage.board import notes
@@ -19,27 +20,34 @@ class Parts:
 
     def __init__(self, store: Store, rounds: RoundStore, staging: str) -> None:
         self._store, self._rounds, self._staging = store, rounds, staging
-        self._stored_members = 0
-        self._members: list[Member] = []
+        self._stored_members = self._stored_revisions = 0
+        self._rest = Part()
         self._windows: dict[KeyRef, ExposedSpans] = {}
 
     def collect(self, members: Sequence[Member], closure: Closure | None) -> Part:
         """All of a draft that is in no part yet."""
-        self._members = list(members[self._stored_members :])
         self._windows.update(
             ((window.partition, window.key), window) for window in (closure.take_exposed_spans() if closure else ())
         )
-        return Part(members=self._members, windows=list(self._windows.values()))
+        self._rest = Part(
+            members=list(members[self._stored_members :]),
+            windows=list(self._windows.values()),
+            revisions=list(islice(closure.revisions.values(), self._stored_revisions, None)) if closure else [],
+        )
+        return self._rest
 
     def store_if_large(self) -> bool:
-        members, windows = self._members, list(self._windows.values())
-        if len(members) + len(windows) <= PART_ITEMS:
+        members, windows, revisions = self._rest.members, self._rest.windows, self._rest.revisions
+        if len(members) + len(windows) + len(revisions) <= PART_ITEMS:
             return False
-        for first in range(0, max(len(members), len(windows)), PART_ITEMS):
+        for first in range(0, max(len(members), len(windows), len(revisions)), PART_ITEMS):
             some = slice(first, first + PART_ITEMS)
-            self._rounds.put_part(self._staging, Part(members=members[some], windows=windows[some]))
+            version = REVISING if revisions[some] else 1
+            part = Part(v=version, members=members[some], windows=windows[some], revisions=revisions[some])
+            self._rounds.put_part(self._staging, part)
         self._stored_members += len(members)
-        self._members, self._windows = [], {}
+        self._stored_revisions += len(revisions)
+        self._rest, self._windows = Part(), {}
         self._wait_for_journals()
         return True
 

@@ -11,8 +11,6 @@ from unpoison.storage.objects import Objects
 
 T = TypeVar("T")
 
-VERSION = 1
-
 
 class _Versioned(msgspec.Struct):
     v: int
@@ -37,17 +35,19 @@ def digest(payload: bytes) -> str:
 
 
 def parse(name: str, payload: bytes, kind: type[T], codec: Any = msgspec.json) -> T:
+    """A kind that has had several versions gives the last as `NEWEST`, and reads all before it."""
+    known = range(1, getattr(kind, "NEWEST", 1) + 1)
     try:
         document: T = codec.decode(payload, type=kind)
-        version = getattr(document, "v", VERSION)
+        version = getattr(document, "v", 1)
     except ValueError as error:
         try:
             version = codec.decode(payload, type=_Versioned).v
         except ValueError:
-            version = VERSION
-        if version == VERSION:
+            version = 1
+        if version in known:
             raise Corrupt(f"the object {name} cannot be decoded ({error}).") from None
-    if version != VERSION:
+    if version not in known:
         raise UnpoisonError(f"the object {name} has format version {version}, which needs a newer release of Unpoison.")
     return document
 

@@ -7,8 +7,8 @@ from msgspec import Raw
 
 from unpoison.core import fold
 from unpoison.core.clean_snapshots import Snapshot
+from unpoison.core.edits import first_differences
 from unpoison.core.recovery_index import RecoveryIndex
-from unpoison.core.rounds import first_differences
 from unpoison.history import layers, sealed
 from unpoison.history.layers import Layer, Row
 from unpoison.history.replay import live_ops, replay
@@ -35,18 +35,18 @@ def take_snapshot(
 
 def _changes(store: Store, recoveries: RecoveryIndex, last: Manifest | None, snapshot: Snapshot) -> fold.Writes:
     shard, end = snapshot.shard, snapshot.position
-    start, held = last.snapshot.position if last else 0, recoveries.held(snapshot.round)[shard]
-    differences = first_differences(recoveries.held(last.snapshot.round)[shard], held) if last else {}
+    start, edits = last.snapshot.position if last else 0, recoveries.edits(snapshot.round)[shard]
+    differences = first_differences(recoveries.edits(last.snapshot.round)[shard], edits) if last else {}
     repaired = {key_ref for key_ref, offset in differences.items() if offset < start}
     delta = fold.Delta({})
     for segment in SegmentReader(store).read(shard, start, end):
-        ops = [live for live in live_ops(store, segment, held) if live[1] not in repaired]
+        ops = [live for live in live_ops(store, segment, edits) if live[1] not in repaired]
         if last and (key_refs := [key_ref for key_ref in fold.needs_value(ops) if key_ref not in delta.state]):
             delta.load(layers.lookup(store.objects, last.layers, key_refs, shallow=True))
         for _, key_ref, op in ops:
             fold.apply(delta.state, key_ref, op)
     if repaired:
-        delta.state.update(replay(store, recoveries, shard, repaired, held, end, logger.warning)[0])
+        delta.state.update(replay(store, recoveries, shard, repaired, edits, end, logger.warning)[0])
     return delta.writes()
 
 

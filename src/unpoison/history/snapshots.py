@@ -8,11 +8,12 @@ import msgspec
 from msgspec import Struct
 
 from unpoison.core.clean_snapshots import CleanSnapshots, Snapshot
+from unpoison.core.edits import Edits
 from unpoison.core.errors import Corrupt, HistoryGap
 from unpoison.core.fold import ABSENT, State, from_json
 from unpoison.core.layout import KeyRef, Positions
 from unpoison.core.recovery_index import RecoveryIndex
-from unpoison.core.rounds import Held, Horizon
+from unpoison.core.rounds import Horizon
 from unpoison.history import layers, sealed
 from unpoison.history.layers import Layer
 from unpoison.history.segments import Warn
@@ -79,18 +80,18 @@ def clean_bases(
     recoveries: RecoveryIndex,
     shard: int,
     key_refs: Collection[KeyRef],
-    held: Held,
+    edits: Edits,
     end: int,
     warn: Warn,
     taken: Sequence[Snapshot] = (),
 ) -> Bases:
-    """For each key, the newest sound snapshot up to `end` that held out the same actions on it as `held` does.
+    """For each key, the newest sound snapshot up to `end` in which it had the same edits as in `edits`.
 
     A caller that has just listed the snapshots gives them as `taken`.
     """
     bases = Bases()
     pending = set(key_refs)
-    choice = CleanSnapshots(recoveries, shard, held, end)
+    choice = CleanSnapshots(recoveries, shard, edits, end)
     for snapshot in reversed(taken or listed(objects, shard)) if pending else ():
         if not (clean := choice.clean_keys(snapshot, pending)):
             continue

@@ -63,7 +63,7 @@ class _ShardCheck:
             raise _Moved
         recoveries = rounds.refresh()
         horizon = recoveries.base(shard, head.position)
-        self._round, self._position, self._held = head.round, horizon.position, recoveries.held(head.round)[shard]
+        self._round, self._position, self._edits = head.round, horizon.position, recoveries.edits(head.round)[shard]
         self._state: State = {
             key_ref: fold.from_json(data) for key_ref, data in snapshots.base_contents(store.objects, shard, horizon)
         }
@@ -74,7 +74,7 @@ class _ShardCheck:
         if head is None or head.round != self._round or head.position < max(self._position, head.ready_at):
             raise _Moved
         for segment in self._records.read(self._shard, self._position, head.position):
-            for _, key_ref, op in live_ops(self._store, segment, self._held):
+            for _, key_ref, op in live_ops(self._store, segment, self._edits):
                 fold.apply(self._state, key_ref, op)
         self._position = head.position
 

@@ -14,6 +14,7 @@ from unpoison.core.own_partitions import in_ledger, is_own, is_stand_in
 from unpoison.core.progress import Progress
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.spans import OPEN
+from unpoison.core.verdicts import Entry
 from unpoison.history import blobs
 from unpoison.history.segments import SegmentReader
 from unpoison.history.snapshots import base_contents
@@ -23,26 +24,26 @@ from unpoison.ops.stand_ins import StandIns
 _BASE_BYTES = 200_000
 
 Live = tuple[int, Action, bytes]
-"""An offset, the action, and its JSON as written."""
+"""An offset, the action, and its JSON as written or last amended."""
 
 
 class Export:
     def __init__(self, store: Store, recoveries: RecoveryIndex, positions: Positions) -> None:
         self._store, self._recoveries, self._positions = store, recoveries, positions
-        self._held = recoveries.held(recoveries.round)
 
     def actions(self, progress: Progress) -> Iterator[dict[str, Any]]:
         """Reads the history twice, since a stand-in may have to come long before the action that needs it."""
         stand_ins, shards = StandIns(self._store, self._recoveries, self._positions), range(len(self._positions))
-        for _, (_, action, _), stale in self._merged(partial(progress, "tracing dependence")):
-            stand_ins.note(action, stale)
+        for shard, (offset, action, _), stale in self._merged(partial(progress, "tracing dependence")):
+            stand_ins.note((shard, offset), action, stale)
         for shard in shards:
             yield from self._base(shard)
         yield from stand_ins.left_out_links()
         for shard, (offset, action, record), stale in self._merged(partial(progress, "exporting")):
             yield from stand_ins.readers(shard, offset)
             fields = msgspec.json.decode(record, type=dict[str, msgspec.Raw])
-            yield fields | (stand_ins.relinked(action, stale) if action.reads else {})
+            fields.pop("$resumed", None)  # It names a round of this swarm.
+            yield fields | (stand_ins.relinked((shard, offset), action, stale) if action.reads else {})
         for shard in shards:
             yield from stand_ins.readers(shard, OPEN)
 
@@ -91,13 +92,17 @@ class Export:
                 }
 
     def _live(self, shard: int) -> Iterator[Live]:
+        recoveries = self._recoveries
         for segment in SegmentReader(self._store).read(shard, self._recoveries.horizon[shard], self._positions[shard]):
             skipped = segment.skipped()
             for offset, record in segment.records:
-                if offset not in skipped and offset not in self._held[shard]:
+                if offset not in skipped and not recoveries.is_held((shard, offset), recoveries.round):
                     action = decode_accepted(record)
                     if action.blob:
                         action = decode_accepted(record := blobs.fetch(self._store.objects, action.blob))
+                    if (shard, offset) in recoveries.revisions.by_ref:
+                        action = recoveries.revised(Entry(shard, offset, action, True), recoveries.round).action
+                        record = _with_content(record, action)
                     if _is_exported(action.partition):
                         yield offset, action, record
 
@@ -105,6 +110,11 @@ class Export:
         shard_of = self._store.layout.shard_of
         sources = ((fronts.get(shard_of(read.partition or action.partition)), read) for read in action.reads)
         return any(front and front[0] < position_of(read.at) for front, read in sources)
+
+
+def _with_content(record: bytes, action: Action) -> bytes:
+    content = {name: getattr(action, name) for name in ("ops", "output", "reads", "parents")}
+    return msgspec.json.encode(msgspec.json.decode(record, type=dict[str, msgspec.Raw]) | content)
 
 
 def _is_exported(partition: str) -> bool:

@@ -29,13 +29,13 @@ class StandIns:
     """Give every exported action to `note`, and take the `left_out_links`, before asking for any `readers`."""
 
     def __init__(self, store: Store, recoveries: RecoveryIndex, positions: Positions) -> None:
-        self._layout, self._positions, self._held = store.layout, positions, recoveries.held(recoveries.round)
+        self._layout, self._positions, self._recoveries = store.layout, positions, recoveries
         self._lineage, self._provenance = store.lineage, Provenance(store, recoveries, positions)
         self._left_out: dict[str, list[RecordRef]] = defaultdict(list)
         self._wanted: list[RecordRef] = []
         self._reads: list[set[Read]] = [set() for _ in positions]
         self._due: list[list[Read]] = []
-        self._sources: dict[Read, tuple[bool, list[str]]] = {}
+        self._sources: dict[tuple[Read, int | None], tuple[bool, list[str]]] = {}
         self._differing: KeyTable[list[Span]] = KeyTable()
         """When each key had other live writers than it has in the file."""
         self._find_removed(recoveries)
@@ -47,32 +47,35 @@ class StandIns:
             shard, offset = member.shard, member.offset
             if member.is_held and offset >= recoveries.horizon[shard]:
                 differing = recoveries.live_spans(shard, offset)
-                if offset in self._held[shard]:
+                if recoveries.is_held((shard, offset), recoveries.round):
                     self._left_out[member.id].append((shard, offset))
                 else:
                     differing = spans.subtract([(offset + 1, OPEN)], differing)
                 for key_ref in member.key_refs():
                     self._differing.setdefault(key_ref, []).extend(differing)
+        for ref, revised in recoveries.revisions.by_ref.items():
+            for key_ref in {key_ref for _, revision in revised for key_ref in revision.key_refs()}:
+                self._differing.setdefault(key_ref, []).append((ref[1] + 1, OPEN))
         for keys in self._differing.partitions.values():
             for found in keys.values():
                 found[:] = spans.union(found)
 
-    def note(self, action: Action, stale: Container[Read]) -> None:
+    def note(self, ref: RecordRef, action: Action, stale: Container[Read]) -> None:
         """`stale` has the reads whose key is written again above the action's line."""
         targets = [target for _, target in links(action)]
         for given, read in _reads(action):
-            holds, sources = self._sources_of(read)
+            holds, sources = self._sources_of(read, self._recoveries.read_as_of(ref))
             targets += sources
             if holds and given in stale:
                 self._reads[self._layout.shard_of(read.partition or "")].add(read)
         for target in targets:
             self._wanted += self._left_out.pop(target, ())
 
-    def relinked(self, action: Action, stale: Container[Read]) -> Line:
+    def relinked(self, ref: RecordRef, action: Action, stale: Container[Read]) -> Line:
         """An action's `reads` and `parents` in the file."""
         reads, parents = [], list(action.parents)
         for given, read in _reads(action):
-            holds, sources = self._sources_of(read)
+            holds, sources = self._sources_of(read, self._recoveries.read_as_of(ref))
             parents += sources
             if holds and given in stale:
                 parents.append(self._reader_id(read))
@@ -85,9 +88,14 @@ class StandIns:
         while self._wanted:
             wanted, self._wanted = self._wanted, []
             for entry in self._lineage.stream(wanted, self._positions):
-                action, stale = entry.action, set(entry.action.reads)
-                self.note(action, stale)
-                named = {"follows": action.follows, "part_of": action.part_of, **self.relinked(action, stale)}
+                action = self._recoveries.revised(entry, self._recoveries.round).action
+                stale = set(action.reads)
+                self.note(entry.ref, action, stale)
+                named = {
+                    "follows": action.follows,
+                    "part_of": action.part_of,
+                    **self.relinked(entry.ref, action, stale),
+                }
                 if named := {name: value for name, value in named.items() if value not in (None, [])}:
                     yield _line(action.id, STAND_INS + self._digest(entry.ref), named)
         self._due = [sorted(reads, key=lambda read: (-position_of(read.at), repr(read))) for reads in self._reads]
@@ -99,23 +107,25 @@ class StandIns:
             read = due.pop()
             yield _line(self._reader_id(read), READ_STAND_INS, {"reads": [_without_token(read)]})
 
-    def _sources_of(self, read: Read) -> tuple[bool, list[str]]:
+    def _sources_of(self, read: Read, as_of: int | None) -> tuple[bool, list[str]]:
         """Whether a read finds only true sources in the file, and the ids of the sources that must be named."""
         partition, position = read.partition or "", position_of(read.at)
-        keys = [key for key, found in self._differing.matching(partition, read) if spans.find(found, position)]
+        keys = [key for key, found in self._differing.matching(partition, read) if as_of or spans.find(found, position)]
         if not keys:
             return True, []
-        if read not in self._sources:
-            held = self._held[self._layout.shard_of(partition)]
-            seen, found = self._contributors(read, keys), self._contributors(read, keys, held)
+        if (read, as_of) not in self._sources:
+            seen, found = self._contributors(read, keys, as_of), self._contributors(read, keys, self._recoveries.round)
             holds = found <= seen
-            named = seen - found if holds else self._contributors(read, self._provenance.keys(partition, read))
-            self._sources[read] = holds, [entry.action.id for entry in self._lineage.stream(named, self._positions)]
-        return self._sources[read]
+            named = seen - found if holds else self._contributors(read, self._provenance.keys(partition, read), as_of)
+            self._sources[read, as_of] = (
+                holds,
+                [entry.action.id for entry in self._lineage.stream(named, self._positions)],
+            )
+        return self._sources[read, as_of]
 
-    def _contributors(self, read: Read, keys: list[str], held: Container[int] | None = None) -> set[RecordRef]:
+    def _contributors(self, read: Read, keys: list[str], as_of: int | None) -> set[RecordRef]:
         partition, position = read.partition or "", position_of(read.at)
-        return {ref for key in keys for ref in self._provenance.contributors((partition, key), position, held)}
+        return {ref for key in keys for ref in self._provenance.contributors((partition, key), position, as_of)}
 
     def _reader_id(self, read: Read) -> str:
         return f"read-{self._digest(read)}"

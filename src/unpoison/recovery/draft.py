@@ -4,34 +4,28 @@ from collections.abc import Collection, Iterable, Iterator
 
 from unpoison.core.commands import Target
 from unpoison.core.dependence import Closure
+from unpoison.core.edits import Edit, first_differences
 from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused
 from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.own_partitions import READ_STAND_INS, UNATTRIBUTED, in_ledger
 from unpoison.core.plans import Plan, Removal, Strategy
 from unpoison.core.progress import Progress
-from unpoison.core.recovery_index import Recovery, RecoveryIndex
-from unpoison.core.rounds import Member, first_differences
+from unpoison.core.recoveries import Recovery
+from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.rounds import Member
+from unpoison.core.sagas import SAGAS
 from unpoison.core.verdicts import Entry
 from unpoison.history.positions import strides
 from unpoison.history.store import Store
 from unpoison.records import effects
 from unpoison.recovery.redone import redone_for
 from unpoison.recovery.repair import Repair
+from unpoison.recovery.rulings import Ruler, Rulings
+from unpoison.recovery.selection import some
+from unpoison.recovery.undo_limits import refuse_if_built_on, undoable
 
-
-def undoable(recoveries: RecoveryIndex, recovery: str) -> Recovery:
-    found = recoveries.by_id.get(recovery)
-    if found is None or found.first.kind != "recover":
-        raise Refused(f"there is no recovery {recovery!r}; nothing was changed. `unpoison history` lists them.")
-    if found.undo:
-        raise Refused(f"the recovery {recovery!r} is undone already; nothing was changed.")
-    if lost := next((one for one in found.members() if one.offset < recoveries.horizon[one.shard]), None):
-        raise Refused(
-            f"the recovery {recovery!r} stands for good: it holds {lost.id!r}, and shard {lost.shard} is pruned below offset "
-            f"{recoveries.horizon[lost.shard]}. Nothing was changed."
-        )
-    return found
+LATE = "it arrived after the rehearsals"
 
 
 class Draft:
@@ -48,9 +42,11 @@ class Draft:
         self.closure: Closure | None = None
         self.named: tuple[RecordRef, ...] = ()
         self.members: list[Member] = []
+        self.rulings = Rulings(named=[])
+        self._ignore: Collection[KeyRef] = ()
         self.warnings: list[str] = []
         self.repair = Repair(
-            store, recoveries, recoveries.held(recoveries.round, undoing), self.warnings.append, progress
+            store, recoveries, recoveries.edits(recoveries.round, undoing), self.warnings.append, progress
         )
         self._store, self._recoveries, self._progress, self._undoing = store, recoveries, progress, undoing
         self._lineage = store.lineage
@@ -59,7 +55,8 @@ class Draft:
             self._undo(undoable(recoveries, undoing))
 
     def _undo(self, recovery: Recovery) -> None:
-        for before, after in zip(self._recoveries.held(self._recoveries.round), self.repair.held, strict=True):
+        refuse_if_built_on(self._lineage, self._recoveries, recovery, self.positions)
+        for before, after in zip(self._recoveries.edits(self._recoveries.round), self.repair.edits, strict=True):
             self._stale.update(first_differences(before, after))
         self.closure = Closure(self._lineage, self._recoveries, self._store.layout, self.positions, "only")
         self._hold_redone(self.closure, recovery.id, self.positions)
@@ -68,13 +65,19 @@ class Draft:
         self.named = tuple(redone_for(self._lineage, self._recoveries, recovery, self.positions))
         self._hold(closure.add(self.named), folded)
 
-    def name(self, refs: Iterable[RecordRef], target: Target) -> None:
+    def name(self, rulings: Rulings, target: Target) -> None:
         """Start a recovery."""
         self.closure = Closure(
-            self._lineage, self._recoveries, self._store.layout, self.positions, target.reach, ignore=target.ignore
+            self._lineage,
+            self._recoveries,
+            self._store.layout,
+            self.positions,
+            target.reach,
+            ignore=target.ignore,
+            decide=Ruler(rulings),
         )
         self._progress("finding the set", 0, 0)
-        self.named = tuple(refs)
+        self.named, self.rulings, self._ignore = tuple(rulings.named), rulings, target.ignore
         if any(offset < self._recoveries.horizon[shard] for shard, offset in self.named):
             raise Refused(
                 "an action named is older than UNPOISON_RETENTION_SECONDS, and is pruned; nothing was changed."
@@ -90,23 +93,24 @@ class Draft:
             self.positions,
             first.reach,
             ignore=first.ignore,
-            began=first.barriers,
-            known=lambda ref: recovery.id in recoveries.holders(ref),
+            extends=recovery,
         )
         self._hold(self.closure.add(refs), self.positions)
 
     def _hold(self, entries: Collection[Entry], folded: Positions) -> None:
-        """Hold new members out. The repair has been folded up to `folded`."""
+        """Hold out or amend what is newly exposed. The repair has been folded up to `folded`."""
+        revisions = self.closure.revisions if self.closure else {}
         for entry in entries:
-            member = Member.of(entry)
-            self.members.append(member)
-            held = self.repair.held[entry.shard]
-            if member.is_held and entry.offset not in held:
-                held[entry.offset] = member
-                late = entry.offset >= folded[entry.shard]
-                self._stale.update(
-                    key_ref for key_ref in member.key_refs() if not (late and key_ref in self.repair.values)
-                )
+            edits, revision = self.repair.edits[entry.shard], revisions.get(entry.ref)
+            edit: Edit = revision or Member.of(entry)
+            if isinstance(edit, Member):
+                self.members.append(edit)
+            before = edits.get(entry.offset)
+            if (edit.is_held if isinstance(edit, Member) else edit.amendment) and not isinstance(before, Member):
+                edits[entry.offset] = edit
+                late = revision is None and entry.offset >= folded[entry.shard]
+                key_refs = (*edit.key_refs(), *(before.key_refs() if before else ()))
+                self._stale.update(key_ref for key_ref in key_refs if not (late and key_ref in self.repair.values))
 
     @property
     def stale(self) -> Collection[KeyRef]:
@@ -150,31 +154,75 @@ class Draft:
     def plan(self) -> Plan:
         if self.closure is None:
             raise ValueError("a draft has no plan before it names something")
-        steps, reach, restored = removals(self.closure), self.closure.reach, []
-        if self._undoing:
-            undone, held = self._recoveries.by_id[self._undoing], self.repair.held
-            reach = undone.first.reach
-            restored = [
-                member.id for member in undone.members() if member.is_step and member.offset not in held[member.shard]
-            ]
-        return Plan(
-            reach=reach,
+        steps = removals(self.closure)
+        plan = Plan(
+            reach=self.closure.reach,
             removed=[step.id for step in steps],
-            restored=restored,
             changes=self.repair.changes(self.positions),
             steps=steps,
             effects=self.effects(),
-            warnings=list(dict.fromkeys([*self.warnings, *self._held_already(), *_blind_spots(self._store)])),
+            warnings=[*self.warnings, *self.rulings.warnings],
         )
+        if self._undoing:
+            self._describe_undo(plan, self._recoveries.by_id[self._undoing])
+        else:
+            self._describe_recovery(plan, self.closure)
+        plan.warnings = list(dict.fromkeys([*plan.warnings, *_blind_spots(self._store)]))
+        return plan
 
-    def _held_already(self) -> Iterator[str]:
-        before = self.repair.held_before
-        count = sum(member.is_step and member.offset in before[member.shard] for member in self.members)
-        if count and not self._undoing:
-            yield (
+    def _describe_undo(self, plan: Plan, undone: Recovery) -> None:
+        edits = self.repair.edits
+        plan.reach, plan.amended = undone.first.reach, [revision.id for revision in undone.amended()]
+        plan.restored = [
+            member.id
+            for member in undone.members()
+            if member.is_step and not isinstance(edits[member.shard].get(member.offset), Member)
+        ]
+
+    def _describe_recovery(self, plan: Plan, closure: Closure) -> None:
+        for revision in closure.revisions.values():
+            if revision.is_step:
+                (plan.amended if revision.amendment else plan.kept).append(revision.id)
+                plan.grounds[revision.id] = revision.grounds
+        plan.rehearsed = self.rulings.rehearsed
+        if self.rulings.round is not None:
+            plan.reasons = {identity: self.rulings.reasons.get(identity, LATE) for identity in plan.removed}
+        before = self.repair.edits_before
+        if count := sum(one.is_step and isinstance(before[one.shard].get(one.offset), Member) for one in self.members):
+            plan.warnings.append(
                 f"earlier recoveries already hold out {count:,} of these {self.removed:,} actions. Those come back only "
                 "when every recovery that holds them is undone."
             )
+        if idle := [one.id for one in self.rulings.revisions if one.amendment and one.ref not in closure.revisions]:
+            plan.warnings.append(f"{some(idle)} is neither named nor exposed, so it is not amended.")
+        plan.left = self._left_in_place(closure)
+        if plan.left:
+            plan.warnings.append(
+                f"left in place: {len(plan.left):,} of the actions that depend on the poison, such as {some(plan.left, 3)}. "
+                "Reach `context`, with no key ignored, would take them."
+            )
+
+    def _left_in_place(self, closure: Closure) -> list[str]:
+        """The live steps that are known to be exposed, and that a narrow reach or an ignored key passes over."""
+        recoveries = self._recoveries
+        if (closure.reach in ("context", "partition") and not self._ignore) or self._is_saga(closure):
+            return []
+        self._progress("finding what is left in place", 0, 0)
+        wide = Closure(
+            self._lineage, recoveries, self._store.layout, self.positions, "context", decide=Ruler(self.rulings)
+        )
+        return [
+            entry.action.id
+            for entry in wide.add(self.named)
+            if entry.is_step
+            and entry.ref in wide.members
+            and entry.ref not in closure.exposed
+            and not recoveries.is_held(entry.ref, recoveries.round)
+        ]
+
+    def _is_saga(self, closure: Closure) -> bool:
+        """A saga that is taken back was no poison."""
+        return all(ref in closure.exposed and closure.exposed[ref].action.partition == SAGAS for ref in self.named)
 
 
 def _blind_spots(store: Store) -> Iterator[str]:
@@ -191,9 +239,9 @@ def removals(closure: Closure) -> list[Removal]:
     for ref, entry in closure.members.items():
         if entry.is_step:
             action, cause = entry.action, closure.causes[ref]
-            if cause.source and closure.members[cause.source].action.partition == READ_STAND_INS:
+            if cause.source and closure.exposed[cause.source].action.partition == READ_STAND_INS:
                 cause = closure.causes[cause.source]
-            source = closure.members[cause.source].action.id if cause.source else None
+            source = closure.exposed[cause.source].action.id if cause.source else None
             steps.append(
                 Removal(action.id, action.partition, action.agent, action.name, cause.kind, source, cause.key_ref)
             )

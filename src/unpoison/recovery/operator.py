@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from unpoison.client import admin
-from unpoison.core.commands import Command, Recover, TakeSnapshot, Target, Undo, build
+from unpoison.core.commands import Command, Recover, TakeSnapshot, Target, Undo, build, encode_command
 from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused, Unavailable
 from unpoison.core.layout import Positions
@@ -28,6 +28,7 @@ from unpoison.records import approvals, effects, findings
 from unpoison.recovery import past
 from unpoison.recovery.draft import Draft
 from unpoison.recovery.explanation import Costs, Explainer
+from unpoison.recovery.rulings import rulings_of
 from unpoison.recovery.selection import locate, named_refs
 from unpoison.recovery.strategy import faster_strategy
 
@@ -48,7 +49,7 @@ class Operator:
         """With a `what_if`, even an empty one, the plan also explains itself. That takes the other reaches' sets too."""
         recoveries, positions = self.now()
         draft = Draft(self.store, recoveries, positions, progress)
-        draft.name(named_refs(self.store, target, positions, progress), target)
+        draft.name(rulings_of(self.store, recoveries, target, positions, progress), target)
         draft.rebuild(faster_strategy(self.store, draft))
         planned = draft.plan()
         if what_if:
@@ -151,4 +152,4 @@ class Operator:
                     ) from error
                 looked = store.clock.ticks()
 
-        return admin.send(store, msgspec.json.decode(command.model_dump_json(exclude_none=True)), watch)
+        return admin.send(store, encode_command(command), watch)

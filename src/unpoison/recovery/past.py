@@ -7,7 +7,10 @@ from msgspec import Raw, Struct
 from unpoison.client.admin import result_name
 from unpoison.core.layout import KeyRef
 from unpoison.core.reach import REACHES, Reach
-from unpoison.core.recovery_index import Recovery, RecoveryIndex
+from unpoison.core.recoveries import Recovery
+from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.revisions import Revision
+from unpoison.core.rounds import Member
 from unpoison.core.sagas import is_saga
 from unpoison.history import sealed
 from unpoison.storage.objects import Objects
@@ -28,6 +31,8 @@ class PastRecovery(Struct, kw_only=True):
     named: list[str]
     ignore: list[KeyRef]
     removed: int
+    kept: int
+    amended: int
     extended: int
     """How many of `removed` the sweep added later."""
     changed: int | None
@@ -103,6 +108,7 @@ def history(objects: Objects, recoveries: RecoveryIndex, last: int | None = None
     failed, past = failures(objects, recoveries), []
     for recovery in ordered(recoveries)[-last:] if last else _listed(recoveries):
         first, undo, named = recovery.first, recovery.undo, set(recovery.first.named)
+        touched: list[Member | Revision] = [*first.members, *first.revisions]
         result = sealed.load(objects, result_name(first.command), _Result)
         past.append(
             PastRecovery(
@@ -111,9 +117,11 @@ def history(objects: Objects, recoveries: RecoveryIndex, last: int | None = None
                 time=moment(first.time),
                 why=first.why,
                 reach=first.reach,
-                named=[member.id for member in first.members if (member.shard, member.offset) in named],
+                named=[one.id for one in touched if (one.shard, one.offset) in named],
                 ignore=list(first.ignore),
                 removed=sum(member.is_step for member in recovery.members()),
+                kept=sum(one.is_step and not one.amendment for one in first.revisions),
+                amended=sum(one.is_step for one in recovery.amended()),
                 extended=sum(member.is_step for outcome in recovery.extensions for member in outcome.members),
                 changed=len(result.fields.changes) if result else None,
                 seconds=result.fields.seconds if result else None,

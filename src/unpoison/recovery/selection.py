@@ -47,7 +47,9 @@ def named_refs(store: Store, target: Target, positions: Positions, progress: Pro
             store, positions, target.partition, lambda done, total: progress("searching the history", done, total)
         )
         chosen = [
-            (written.shard, written.offset) for written in history if _matches(selector, written, target.partition)
+            (written.shard, written.offset)
+            for written in history
+            if _matches(selector, written.current(), target.partition)
         ]
         if not chosen:
             raise Refused(

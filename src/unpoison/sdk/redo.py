@@ -16,9 +16,9 @@ from unpoison.core.verdicts import Entry
 from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
-from unpoison.recovery.draft import undoable
 from unpoison.recovery.redone import redos_of
 from unpoison.recovery.selection import some
+from unpoison.recovery.undo_limits import undoable
 from unpoison.sdk.step import BaseStep
 from unpoison.sdk.thread import BaseThread
 

@@ -9,7 +9,7 @@ from unpoison.core.commands import DecideEffect
 from unpoison.core.effects import Compensation, EffectEventName, EffectRun, Mode
 from unpoison.core.errors import Refused
 from unpoison.core.own_partitions import in_ledger
-from unpoison.core.recovery_index import Recovery
+from unpoison.core.recoveries import Recovery
 from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store

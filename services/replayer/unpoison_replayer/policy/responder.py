@@ -8,6 +8,8 @@ from unpoison.core.commands import Dismiss, Flag, Recover
 from unpoison.core.errors import Refused
 from unpoison.core.findings import Finding, finding_id
 from unpoison.core.policy import AUTOMATIC, HOLDING, OPERATOR, obstacle, response, state_of
+from unpoison.core.revisions import Revision
+from unpoison.core.rounds import Member
 from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
@@ -99,7 +101,9 @@ class Policy:
             quarantine.post_all_clear(self._store, clear)
         self.quarantining = not clear
 
-    def _decide(self, subjects: list[str], word: str, why: str, command: Flag | Dismiss | None = None) -> None:
+    def _decide(
+        self, subjects: list[str], word: str, why: str, command: Flag | Dismiss | Recover | None = None
+    ) -> None:
         clock = self._store.clock
         if word in HOLDING:
             # The note first: a crash then makes effects ask in vain, and never lets one slip past a quarantine.
@@ -155,7 +159,7 @@ class Policy:
             return None if identity in recoveries.by_id else "the policy has changed"
         rule = self._rules[finding.check]
         if identity not in recoveries.by_id:
-            if recoveries.holders((finding.shard, finding.offset)):
+            if state_of(finding, None, recoveries) == "recovered":
                 return None
             if limit := obstacle(finding, rule, recoveries, self._findings.findings, self._store.clock.now()):
                 return limit
@@ -206,6 +210,21 @@ class Policy:
         word = "quarantine" if command.quarantine or self._word(finding.id) in HOLDING else "open"
         self._decide([finding.id], word, command.why, command)
         return {"finding": finding.id, "state": state_of(finding, self._word(finding.id), self._rounds.recoveries)}
+
+    def lift_quarantines(self, command: Recover) -> None:
+        """After a heal or an amendment. An operator's quarantine of the poison would otherwise hold what is now sound."""
+        first = self._rounds.refresh().by_id[command.id].first
+        named = set(first.named)
+        repaired: list[Member | Revision] = [
+            one for one in first.members if command.heal and (one.shard, one.offset) in named
+        ]
+        repaired += [one for one in first.revisions if one.amendment]
+        self._decisions.refresh()
+        ids = (finding_id(one.partition, one.id, OPERATOR) for one in repaired)
+        if holding := [identity for identity in ids if self._word(identity) in HOLDING]:
+            self._decide(holding, "open", f"repaired by {command.id}", command)
+            self._findings.read_all()
+            self._post()
 
     def dismiss(self, command: Dismiss) -> dict[str, str]:
         self._findings.read_all()

@@ -132,6 +132,7 @@ class Round:
             parts=self._rounds.recoveries.preloaded(self._staging),
             members=rest.members,
             windows=rest.windows,
+            revisions=rest.revisions,
             staged=Staged(self._staging, tuple(self._stage_writes)),
             time=self._store.clock.now(),
         )

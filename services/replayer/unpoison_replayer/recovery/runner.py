@@ -11,12 +11,12 @@ from unpoison.core.errors import Corrupt, HistoryGap, Refused
 from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.plans import Plan, Report
 from unpoison.core.progress import Progress
-from unpoison.core.rounds import RoundOutcome
+from unpoison.core.rounds import REVISING, RoundOutcome
 from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.recovery.draft import Draft
-from unpoison.recovery.selection import named_refs
+from unpoison.recovery.rulings import Rulings, load_rulings, rulings_of
 from unpoison.recovery.strategy import faster_strategy
 from unpoison_replayer.chores.compensations import Compensations
 from unpoison_replayer.recovery.round import Overtaken, Round
@@ -69,6 +69,8 @@ class RecoveryRunner:
             plan = Plan(
                 reach=self.rounds.recoveries.by_id[outcome.recovery].first.reach,
                 removed=[member.id for member in outcome.members if member.is_step],
+                kept=[one.id for one in outcome.revisions if one.is_step and not one.amendment],
+                amended=[one.id for one in outcome.revisions if one.amendment],
                 changes=[],
                 steps=[],
                 warnings=[
@@ -89,7 +91,7 @@ class RecoveryRunner:
         if isinstance(command, Undo):
             return Draft(self.store, rounds.recoveries, positions, self.progress, undoing=command.recovery)
         draft = Draft(self.store, rounds.recoveries, positions, self.progress)
-        draft.name(named_refs(self.store, command, positions, self.progress), command)
+        draft.name(rulings_of(self.store, rounds.recoveries, command, positions, self.progress), command)
         return draft
 
     def _redraft(self, command: Recover | Undo, outcome: RoundOutcome) -> Draft:
@@ -104,7 +106,8 @@ class RecoveryRunner:
             undoing=outcome.recovery if isinstance(command, Undo) else None,
         )
         if isinstance(command, Recover):
-            draft.name(outcome.named, command)
+            rulings = load_rulings(self.store, command.heal) if command.heal else Rulings(named=list(outcome.named))
+            draft.name(structs.replace(rulings, revisions=outcome.revisions), command)
         draft.rebuild("rollback")
         return draft
 
@@ -132,6 +135,7 @@ class RecoveryRunner:
             return structs.replace(intent, recovery=command.recovery, named=draft.named)
         return structs.replace(
             intent,
+            v=REVISING if command.revises else 1,
             recovery=command.id,
             reach=command.reach,
             compensate=command.compensate,

@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 from operator import ge
 
+from msgspec import structs
+
+from unpoison.core.action import Action
 from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.progress import quiet
 from unpoison.core.recovery_index import RecoveryIndex, RefusedLinks
@@ -40,8 +43,8 @@ class Sweep:
         recoveries = self._rounds.recoveries
         suspects: dict[str, list[RecordRef]] = defaultdict(list)
         for entry in self._unchecked(positions):
-            for recovery in self._refused_links.taints(entry.action, recoveries.round):
-                if recovery not in recoveries.holders(entry.ref):
+            for recovery in self._refused_links.taints(_to_check(recoveries, entry), recoveries.round):
+                if recovery not in recoveries.decided_by(entry.ref):
                     suspects[recovery].append(entry.ref)
         extended = False
         for recovery, refs in suspects.items():
@@ -77,6 +80,12 @@ class Sweep:
         yield from self._lineage.refused(first, positions)
 
 
+def _to_check(recoveries: RecoveryIndex, entry: Entry) -> Action:
+    """Revised reads did not see the view of their moment, and every round since has followed them itself."""
+    action = recoveries.revised(entry, recoveries.round).action
+    return structs.replace(action, reads=()) if recoveries.read_as_of(entry.ref) else action
+
+
 def _pruned_links(recoveries: RecoveryIndex) -> list[tuple[int, RefusedLink]]:
     """Each with its shard."""
     horizons = recoveries.prunes[-1].horizons if recoveries.prunes else []
@@ -105,9 +114,9 @@ def refused_links_below(
             break
     for (shard, offset), _, _ in lineage.children({link.id for _, link in found}, horizon):
         for entry in lineage.entries([(shard, offset)], positions) if offset >= recoveries.horizon[shard] else ():
-            if entry.accepted and refused_links.taints(entry.action, recoveries.round).keys() - recoveries.holders(
-                entry.ref
-            ):
+            if entry.accepted and refused_links.taints(
+                _to_check(recoveries, entry), recoveries.round
+            ).keys() - recoveries.decided_by(entry.ref):
                 return None
     ordered = sorted(found, key=lambda pair: (pair[1].offset, pair[1].recovery))
     return [[one for home, one in ordered if home == shard and one.offset < end] for shard, end in enumerate(horizon)]

@@ -77,6 +77,9 @@ def _entries(
                 "reason": verdict.explain() if verdict.reason else None,
                 "misfits": verdict.misfits,
                 "held_by": recoveries.holders((written.shard, written.offset)),
+                "kept_by": recoveries.revisers((written.shard, written.offset), amending=False),
+                "amended_by": recoveries.revisers((written.shard, written.offset), amending=True),
+                "amended": written.amended,
                 "shard": written.shard,
                 "offset": written.offset,
             }
