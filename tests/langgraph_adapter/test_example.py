@@ -1,6 +1,8 @@
 import re
 import runpy
 
+import pytest
+
 from support.paths import ROOT
 
 EXAMPLE = str(ROOT / "examples" / "langgraph_refunds.py")
@@ -16,6 +18,7 @@ FORK_AND_UNPOISON = {
 }
 
 
+@pytest.mark.slow
 def test_the_example_ends_clean_where_a_fork_does_not(capsys):
     runpy.run_path(EXAMPLE, run_name="__main__")
     shown = capsys.readouterr().out
@@ -24,6 +27,7 @@ def test_the_example_ends_clean_where_a_fork_does_not(capsys):
     assert {name: (int(fork), int(ours)) for name, fork, ours in rows} == FORK_AND_UNPOISON
 
 
+@pytest.mark.servers
 def test_the_example_ends_clean_on_kafka(make_world):
     example, swarm = runpy.run_path(EXAMPLE), make_world("servers").swarm
     result = example["day"](example["Shop"](swarm), lambda shop: example["recover"](shop, swarm))

@@ -64,19 +64,27 @@ def publish(store: Store, action: Action) -> Verdict:
 
 
 class Problem(Struct, frozen=True):
-    """`line` counts from 1: the line of a file, or the place among the actions published."""
+    """Something that was wrong with one of the actions published."""
 
     line: int
+    """The action's line in its file, or its place among the actions given. It counts from 1."""
     id: str | None
+    """The action's id, if it has one."""
     reason: str
+    """What was wrong."""
 
 
 class Published(Struct):
+    """What became of the actions that were published."""
+
     applied: int = 0
+    """How many were accepted."""
     duplicate: int = 0
+    """How many had an id that was published before, and so changed nothing."""
     refused: list[Problem] = []
+    """Those that were turned down."""
     misfits: list[Problem] = []
-    """Ops of applied actions that did not fit, and so changed nothing."""
+    """Writes of accepted actions that changed nothing, because they did not fit: an `incr` of a string, for example."""
 
 
 class Publisher:

@@ -61,19 +61,37 @@ class EffectRecord(Struct, frozen=True, kw_only=True):
     """One run of an effect."""
 
     key: str
+    """What the effect's `key` function made of the arguments, such as `refund:7`."""
     name: str
+    """The effect's name."""
     status: Status
+    """`running`, `done`, `failed`, `compensated` (undone), or `unknown` if the call was not heard of in time."""
     input: Any
+    """The call's arguments, by name."""
     output: Any
+    """What the call returned, or None if it has not."""
     idempotency_key: str
-    """For a check, the one that the call was given. For an undo, one of its own, the same at every try."""
+    """A key by which the other side can tell a repeated request from a new one.
+
+    A `check` gets the one that the call was given. An `undo` gets one of its own, the same at every try.
+    """
     reversible: bool
+    """Whether the effect has an `undo`."""
     id: str
+    """The id of the action that announced the call."""
     step: str
+    """The id of the step that made the call."""
     agent: str
+    """The agent that made the call."""
     error: str = ""
+    """The last error of the call or of its `undo`, or an empty string."""
     recovery: str | None = None
+    """The id of the recovery that removed the call, if one has."""
     compensation: CompensationStatus | None = None
+    """How far the undoing is, once a recovery has removed the call.
+
+    It is `due`, `done`, `held`, `skipped`, `irreversible`, or `attention` if a person must look at it.
+    """
 
 
 @dataclass

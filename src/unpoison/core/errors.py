@@ -37,6 +37,7 @@ class Escalated(UnpoisonError):
     def __init__(self, message: str, outcome: Any = None) -> None:
         super().__init__(message)
         self.outcome = outcome
+        """How far the workflow got, in the form that `Swarm.workflow` returns."""
 
 
 class HistoryGap(UnpoisonError):

@@ -11,6 +11,7 @@ from unpoison.core.action import Op
 from unpoison.core.layout import KeyRef
 
 ABSENT: Any = UNSET
+"""Stands for a key that does not exist, such as in a change's `before` or `after`. It differs from None, a value."""
 State = dict[KeyRef, Any]
 
 # Python refuses to print an integer of more than 4,300 digits, so a larger sum could not be stored.

@@ -27,12 +27,19 @@ class Assumed(Struct, forbid_unknown_fields=True):
 
 
 class Input(Struct, frozen=True):
+    """A number that goes into a price."""
+
     value: float
+    """The number."""
     source: str
+    """Where it came from, in words."""
 
 
 class Price(Struct, frozen=True):
+    """What a recovery at one reach is expected to cost."""
+
     reach: Reach
+    """How far that recovery follows the work that depends on the bad action."""
     steps: Input
     """N: the steps to take back or run again."""
     step_cost: Input
@@ -42,12 +49,18 @@ class Price(Struct, frozen=True):
     failure_cost: Input
     """F: what that would cost."""
     expected: float
+    """The expected cost: N x R + P x F."""
 
 
 class Pricing(Struct, frozen=True):
+    """The prices of the reaches, and the reach to choose."""
+
     prices: list[Price]
+    """One for each reach, the narrowest first."""
     choice: Reach
+    """The reach to choose."""
     reason: str
+    """Why, in words."""
 
 
 class WhatIf(Struct):
@@ -104,7 +117,12 @@ def choose(prices: Sequence[Price], *, in_conversation: bool) -> Pricing:
 
 
 def price(reaches: Mapping[str, Mapping[str, Any]], *, failure_cost: float, in_conversation: bool = False) -> Pricing:
-    """Price a what-if with no swarm. Each reach needs its `steps`, `step_cost` and `risk`."""
+    """Work out which reach is cheapest from numbers that you give. It needs no swarm.
+
+    `reaches` maps each reach to its `steps` (how many it removes), `step_cost` (what each costs to run again) and
+    `risk` (the chance that bad data is left). `failure_cost` is what bad data that is left would cost. With
+    `in_conversation`, the bad data is in a conversation's history, and `context` is preferred to narrower reaches.
+    """
     asked = what_if(reaches, failure_cost)
     given = [msgspec.structs.astuple(assumed) for assumed in asked.reaches.values()]
     if not given or asked.failure_cost is None or any(None in inputs for inputs in given):

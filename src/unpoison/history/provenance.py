@@ -22,24 +22,36 @@ class Source(Struct, frozen=True):
     """An action, and how `target` came to depend on it. At the chain's start `target` is None."""
 
     id: str
+    """The action's id."""
     partition: str
+    """The partition that it belongs to."""
     agent: str
+    """The agent that took it."""
     name: str | None
+    """Its name, if it has one."""
     target: str | None
+    """The id of the action that depends on this one."""
     link: str
-    """`asked`, `wrote`, `read`, `parent`, `follows` or `part_of`."""
+    """How `target` depends on it: `read`, `parent`, `follows` or `part_of`. At the start, `asked` or `wrote`."""
     through: KeyRef | None
+    """The partition and the key that were read or written, if the link is through a key."""
     depth: int
+    """How many links lie between it and the chain's start."""
     refused: bool
+    """Whether the action was turned down, and so changed nothing."""
     held_by: list[str]
+    """The ids of the recoveries that have removed it."""
     amended_by: list[str]
     """The standing recoveries that have amended it. The chain follows its amended reads and writes."""
 
 
 class Chain(Struct):
+    """The actions that an action or a value came from."""
+
     sources: list[Source] = []
     """Nearest first. Each action is listed once, by its shortest way."""
     complete: bool = True
+    """False if the limit was reached before all of them were listed."""
 
 
 class Provenance:

@@ -118,7 +118,11 @@ def _untracked(graph: Pregel[Any, Any, Any, Any]) -> set[str]:
 
 
 def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store") -> _Graph:
-    """A copy of a compiled graph whose steps are recorded in `swarm`, and whose Store is kept in `partition`."""
+    """A copy of a compiled graph whose nodes and tool calls are recorded as steps in `swarm`.
+
+    The graph's Store, if it has one, is kept in `partition`. After a recovery, each of the graph's threads shows its
+    last checkpoint that holds no removed work.
+    """
     if not isinstance(graph, Pregel):
         raise Refused(
             f"attach takes a compiled graph, and was given a {type(graph).__qualname__}. Call compile() first."
@@ -148,10 +152,13 @@ def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store"
 
 
 def detach(graph: _Graph) -> _Graph:
-    """The graph with its own Store and checkpointer again, both brought to what the attached graph shows."""
+    """A copy of an attached graph that no longer needs Unpoison.
+
+    It has its own Store and checkpointer again, and both are first brought to what the attached graph shows.
+    """
     if not isinstance(graph, _Attached):
         raise Refused("detach takes a graph that attach returned.")
-    swarm, plain = graph._swarm, graph._plain
+    swarm, plain = graph._swarm, graph._plain  # noqa: SLF001 - of this file's own class, and hidden from the user
     own, store, saver = store_of(swarm), graph.store, graph.checkpointer
     if isinstance(store, ViewStore):
         migration.hand_back(own, store.partition, store.former)

@@ -54,17 +54,17 @@ def check_kafka_login(servers: str, topic: str, access: KafkaAccess) -> None:
         client.poll(0)
         for error in errors:
             # A broker that goes down during the login is reported under the same codes.
-            if error.code() == KafkaError._AUTHENTICATION and "Broker transport failure" not in error.str():
+            if error.code() == KafkaError._AUTHENTICATION and "Broker transport failure" not in error.str():  # noqa: SLF001 - a public error code
                 raise Denied(
                     f"Kafka at {servers} does not accept the user and password ({error.str()}). "
                     "Check UNPOISON_KAFKA_USER, UNPOISON_KAFKA_PASSWORD and UNPOISON_KAFKA_SASL."
                 )
-            if error.code() == KafkaError._SSL and "certificate" in error.str():
+            if error.code() == KafkaError._SSL and "certificate" in error.str():  # noqa: SLF001 - a public error code
                 raise Denied(
                     f"TLS with Kafka at {servers} failed over a certificate ({error.str()}). "
                     "Check UNPOISON_KAFKA_CA and UNPOISON_KAFKA_CERT."
                 )
-    causes = [error.str() for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
+    causes = [error.str() for error in errors if error.code() != KafkaError._ALL_BROKERS_DOWN]  # noqa: SLF001 - a public error code
     raise Unavailable(
         f"Kafka at {servers} did not answer ({causes[-1] if causes else 'timed out'}). "
         "Check that it runs, UNPOISON_KAFKA, and that the TLS and SASL settings fit that port."

@@ -27,20 +27,27 @@ class AsyncStep(BaseStep):
     """As `Step`, with reads to await. Writes only collect, so they are plain calls."""
 
     async def get(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
+        """As `Step.get`, awaited."""
         return await asyncio.to_thread(self._get, key, default, partition, record=True)
 
     async def scan(self, prefix: str = "", *, partition: str | None = None) -> dict[str, Any]:
+        """As `Step.scan`, awaited."""
         return await asyncio.to_thread(self._scan, prefix, partition)
 
     async def peek(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
+        """As `Step.peek`, awaited."""
         return await asyncio.to_thread(self._get, key, default, partition, record=False)
 
     async def ensure(self, desired: Mapping[str, Any], *, prefix: str | None = None) -> list[str]:
+        """As `Step.ensure`, awaited."""
         return await asyncio.to_thread(self._ensure, desired, prefix)
 
 
 class AsyncThread(BaseThread):
+    """As `Thread`, for asyncio. Made by `AsyncSwarm.thread`."""
+
     def saga(self, name: str, *, lease: float = 30) -> AbstractAsyncContextManager[str]:
+        """As `Thread.saga`, for `async with`."""
         return running_async(self, name, lease)
 
     @asynccontextmanager
@@ -54,6 +61,11 @@ class AsyncThread(BaseThread):
         id: str | None = None,
         approval: bool | float = False,
     ) -> AsyncIterator[AsyncStep]:
+        """As `Thread.step`, for `async with`. It gives an `AsyncStep`.
+
+        If the task is cancelled inside the block, nothing is written. Once the block is being left, the step is still
+        published.
+        """
         step = self._begin(AsyncStep, name, partition, kind, input, id)
         if step._node:
             await uninterrupted(self._join, step)
@@ -77,7 +89,10 @@ class AsyncSwarm:
 
     def __init__(self, swarm: Swarm) -> None:
         self._swarm = swarm
-        self.on_redo, self.effect = swarm.on_redo, swarm.effect
+        self.on_redo = swarm.on_redo
+        """As `Swarm.on_redo`. The function may be a coroutine function."""
+        self.effect = swarm.effect
+        """As `Swarm.effect`. The function, its `undo` and its `check` may be coroutine functions."""
         swarm._loop = asyncio.get_running_loop()
 
     def thread(
@@ -89,28 +104,43 @@ class AsyncSwarm:
         partitions: Iterable[str] | None = None,
         effects: Iterable[str] | None = None,
     ) -> AsyncThread:
+        """As `Swarm.thread`. It waits for nothing, so it is not awaited."""
         swarm, bounds = self._swarm, Bounds(partitions, effects)
         return AsyncThread(swarm._store, swarm._options, swarm._compensator, agent, partition, resume, bounds)
 
     async def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> WorkflowOutcome:
+        """As `Swarm.workflow`, awaited. Stages and validators may be coroutine functions."""
         return await drive_async(Workflow(self.thread, name, stages, **settings).run())
 
     tool = staticmethod(tools.tool)
+    """As `Swarm.tool`. The function may be a coroutine function."""
     state = _twin(Swarm.state)
+    """As `Swarm.state`, awaited."""
     peek = _twin(Swarm.peek)
+    """As `Swarm.peek`, awaited."""
     publish = _twin(Swarm.publish)
+    """As `Swarm.publish`, awaited."""
     plan = _twin(Swarm.plan)
+    """As `Swarm.plan`, awaited."""
     recover = _twin(Swarm.recover)
+    """As `Swarm.recover`, awaited."""
     plan_undo = _twin(Swarm.plan_undo)
+    """As `Swarm.plan_undo`, awaited."""
     undo = _twin(Swarm.undo)
+    """As `Swarm.undo`, awaited."""
     history = _twin(Swarm.history)
+    """As `Swarm.history`, awaited."""
     effects = _twin(Swarm.effects)
+    """As `Swarm.effects`, awaited."""
     why = _twin(Swarm.why)
+    """As `Swarm.why`, awaited."""
     close = _twin(Swarm.close)
+    """As `Swarm.close`, awaited."""
 
     async def redo(
         self, recovery: str, *, correct: Mapping[str, Any] | None = None, skip_unhandled: bool = False
     ) -> Redone:
+        """As `Swarm.redo`, awaited. Each function is given an `AsyncStep`."""
         swarm = self._swarm
         redo = await asyncio.to_thread(swarm._begin_redo, recovery, correct, skip_unhandled)
         for offer in redo.offers():

@@ -31,12 +31,15 @@ class Redone(Struct):
     """What became of each removed step, by its id. Poison that was not corrected is in no list."""
 
     redone: list[str] = []
+    """The steps that this call ran again."""
     earlier: list[str] = []
-    """Redone before this call."""
+    """The steps that were redone before this call."""
     unhandled: list[str] = []
+    """The steps for which no function is registered."""
     waiting: list[str] = []
     """These used the work of a step that is unhandled, failed or waiting."""
     failed: dict[str, str] = {}
+    """The steps whose redo failed, each with its error."""
 
 
 @dataclass

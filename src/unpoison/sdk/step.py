@@ -28,12 +28,13 @@ class BaseStep:
     """
 
     id: str
-    """The action's id."""
+    """The id of the action that this step becomes. Give it to `Swarm.recover` to take the step back."""
     input: Any
+    """What the step was given, such as a tool's arguments. It is stored with the action."""
     output: Any
-    """What the tool or the model returned. The detector checks it."""
+    """What the tool or the model returned. It is stored with the action, and the detector checks it."""
     cost: float | None
-    """What running the step again would cost."""
+    """What running the step again would cost. A plan uses it to price a recovery."""
 
     def __init__(self, context: ThreadContext, action: Action) -> None:
         self.id, self.input, self.output, self.cost = action.id, action.input, None, None
@@ -50,23 +51,36 @@ class BaseStep:
         """The framework's step inside which this one runs."""
 
     def set(self, key: str, value: Any) -> None:
+        """Give `key` this value. Like every write, others see it only once the step has ended."""
         self._write("set", key, value)
 
     def delete(self, key: str) -> None:
+        """Remove `key`, if it is there."""
         self._write("delete", key, UNSET)
 
     def incr(self, key: str, value: float = 1) -> None:
+        """Add `value` to the number under `key`. A missing key counts as 0.
+
+        This is not a read, so the step does not come to depend on the others who have added to the number.
+        """
         self._write("incr", key, value)
 
     def append(self, key: str, value: Any) -> None:
+        """Add `value` to the end of the list under `key`. A missing key counts as an empty list."""
         self._write("append", key, value)
 
     def merge(self, key: str, value: Any) -> None:
-        """Apply a JSON Merge Patch."""
+        """Change some fields of the dict under `key`, and leave the others.
+
+        `value` is a JSON Merge Patch: `{"a": 1, "b": None}` sets the field `a` and removes the field `b`.
+        """
         self._write("merge", key, value)
 
     def uses(self, *actions: str) -> None:
-        """Name actions whose content reached this step outside the shared state, such as in a message."""
+        """Say that this step depends on the actions with these ids.
+
+        Use it when their content came some other way than by a read, such as in a message.
+        """
         self._check_open()
         self._parents.update(dict.fromkeys(bounded(action, "id of an action") for action in actions))
 
@@ -207,18 +221,24 @@ def _folded(stored: dict[str, bytes], ops: Iterable[Op]) -> dict[str, Any]:
 
 
 class Step(BaseStep):
-    """One action. Reads see the step's own writes; nobody else does until the step ends."""
+    """One piece of an agent's work, made by `Thread.step`. Its reads and writes are stored as one action.
+
+    Its reads see its own writes. Nobody else does until the step ends.
+    """
 
     def get(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
-        """A recorded read: if what it saw is removed, so is this step."""
+        """The value of `key`, or `default` if there is none. `partition` is by default the step's own.
+
+        The read is recorded: if a recovery removes a write that it saw, it removes this step too.
+        """
         return self._get(key, default, partition, record=True)
 
     def scan(self, prefix: str = "", *, partition: str | None = None) -> dict[str, Any]:
-        """A recorded read of every key that starts with `prefix`."""
+        """Every key that starts with `prefix`, with its value. The read is recorded, as with `get`."""
         return self._scan(prefix, partition)
 
     def peek(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
-        """A read that is not recorded. For counters that everyone looks at, and that decide nothing."""
+        """As `get`, but the read is not recorded. Use it for counters that everyone looks at, and that decide nothing."""
         return self._get(key, default, partition, record=False)
 
     def ensure(self, desired: Mapping[str, Any], *, prefix: str | None = None) -> list[str]:

@@ -41,7 +41,11 @@ def _ids(actions: Iterable[str]) -> list[str]:
 
 
 class Swarm:
-    """Made by `unpoison.connect()`. One connection may serve many Python threads."""
+    """A connection to one swarm: a group of agents and the state that they share.
+
+    Made by `unpoison.connect()`. One connection may serve many Python threads. Call `close`, or use it in a `with`
+    block.
+    """
 
     def __init__(self, connection: Connection) -> None:
         self._store, self._operator, self._options = connection.store, connection.operator, connection.options
@@ -77,9 +81,17 @@ class Swarm:
         timeout: float = 30,
         approval: bool | float = False,
     ) -> Callable[[_Function], _Function]:
-        """Decorate a function that acts on the outside world, so that it runs once for each business `key`.
+        """Decorate a function that acts on the outside world, such as a payment, so that it runs only once for each
+        key.
 
-        `undo` reverses it after a recovery. `check` says whether a call happened that was not heard of for `timeout` seconds.
+        `key` makes that key from the call's arguments, such as `refund:7`. A later call with the same key gets the
+        recorded result. Call the function inside a step.
+
+        `undo` reverses a call after a recovery has removed its step. `check` is asked about a call that was not heard
+        of for `timeout` seconds: it returns the call's result, False if it never happened, or None if it cannot tell.
+        Both are given an `EffectRecord`. Other processes find them by `name`, by default the function's.
+
+        With `approval` (True, or the seconds to wait), a person must approve each call.
         """
         for what, given in (("key", key), ("undo", undo), ("check", check)):
             if not callable(given) and (given is not None or what == "key"):
@@ -98,13 +110,24 @@ class Swarm:
         return decorate
 
     tool = staticmethod(tools.tool)
+    """Decorate a function, so that each call inside a step is recorded with its arguments and its result.
+
+    Write `@swarm.tool`, or `@swarm.tool(name=...)`. The step depends on the call, and the detector checks the result.
+    """
 
     def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> WorkflowOutcome:
-        """Run the stages that the workflow of this name has no checkpoint for. Raises `Escalated` if one cannot pass."""
+        """Run `stages` in order, and save a checkpoint after each. A second call with this `name` goes on from the
+        last.
+
+        A stage is a function that takes an `Attempt`, or a `Stage`. Raises `Escalated` if one cannot pass.
+
+        `goal` is handed to the stages. `max_attempts` limits the attempts at each stage. `keep` is how many checkpoints
+        are kept apart, while older ones are merged. `lease` is as in `Thread.saga`.
+        """
         return drive(Workflow(self.thread, name, stages, **settings).run(), self._store.clock)
 
     def effects(self) -> list[EffectRecord]:
-        """The ledger: every run of every effect."""
+        """Every run of every effect, oldest first."""
         return [for_users(record) for record in self._operator.effects()]
 
     def state(self, partition: str | None = None, *, at: str | None = None) -> dict[str, Any]:
@@ -119,12 +142,14 @@ class Swarm:
         return _decoded(read_prefix(self._store, name_of(partition, "partition"), "")[1])
 
     def peek(self, key: str, default: Any = None, *, partition: str) -> Any:
-        """One value. Not a recorded read."""
+        """The value of `key` in `partition`, or `default` if there is none. The read is not recorded."""
         _, data = read_key(self._store, (name_of(partition, "partition"), name_of(key, "key")))
         return default if data is None else from_stored(data)
 
     def publish(self, actions: Iterable[Mapping[str, Any]]) -> Published:
-        """Publish many actions, given as in an `actions` file, and wait for their verdicts only at the end."""
+        """Publish many actions in batches, each given as a dict in the action's JSON form, and count what became of
+        them.
+        """
         publisher = Publisher(self._store)
         for number, action in enumerate(actions, 1):
             try:
@@ -147,7 +172,11 @@ class Swarm:
         assume: Mapping[str, Mapping[str, float]] | None = None,
         failure_cost: float | None = None,
     ) -> Plan:
-        """What `recover` would remove and change, with the counts and prices of every reach. Changes nothing."""
+        """What `recover` would remove and change, given the same arguments. Changes nothing.
+
+        With `explain`, the plan also counts and prices the other reaches. `assume` and `failure_cost` replace the
+        measured inputs of those prices, and are given as to `unpoison.price`.
+        """
         target = build(Target, actions=_ids(actions), reach=reach, partition=partition, select=select, ignore=ignore)
         asked = what_if(assume, failure_cost)
         return self._operator.plan(target, what_if=asked if explain else None)
@@ -165,9 +194,17 @@ class Swarm:
         compensate: Mode = "run",
         why: str = "",
     ) -> Report:
-        """Take the actions and their dependents out of state. Returns once the view shows it.
+        """Take the actions with these ids, and the work that depends on them, out of the state.
 
-        It also waits for the compensations that this connection has an `undo` for.
+        Returns once readers see the repaired state, and the effects that this connection has an `undo` for are undone.
+
+        `select` picks actions by `agent`, `tool`, `text`, `since` or `until`. `reach` says how far to follow their
+        dependents: `only`, `data`, `context` or `partition`, or `auto` for the one that the prices choose. `ignore` has
+        pairs of a partition and a key whose readers are not followed.
+
+        `strategy` is `rollback` or `replay`, two ways to the same state. The recovery is refused if it would remove
+        more than `max_removed` actions. `compensate` says whether to `run`, `hold` or `skip` the undoing of effects.
+        `why` is kept in the history.
         """
         target = {"actions": _ids(actions), "partition": partition, "select": select, "ignore": list(ignore)}
         if reach == "auto":
@@ -182,11 +219,11 @@ class Swarm:
         return report
 
     def plan_undo(self, recovery: str) -> Plan:
-        """What `undo` would change."""
+        """What `undo` would change. Changes nothing."""
         return self._operator.plan_undo(recovery)
 
     def undo(self, recovery: str, *, why: str = "") -> Report:
-        """Make a recovery's set live again, and hold out what was redone for it. Other work since then stays."""
+        """Take a recovery back: what it removed returns, and steps that were redone for it go. Other work since stays."""
         command = self._operator.command(Undo, recovery=recovery, why=why)
         return self._compensated(self._operator.carry_out(command), redo_group(recovery))
 
@@ -197,11 +234,14 @@ class Swarm:
     def why(
         self, action: str | None = None, *, partition: str | None = None, key: str | None = None, limit: int = 200
     ) -> Chain:
-        """The chain from an action, or from a key's value, back to its sources."""
+        """Where an action, or the value of `key` in `partition`, came from: up to `limit` of the actions behind it."""
         return self._operator.why(action, partition, key, limit)
 
     def on_redo(self, name: str, *, agent: str | None = None) -> Callable[[_Function], _Function]:
-        """Register the function that runs a step of this name again. It is given the new step."""
+        """Decorate the function with which `redo` runs a step of this name again. It is given the new step.
+
+        With `agent`, it handles only that agent's steps.
+        """
 
         def register(handler: _Function) -> _Function:
             self._handlers[name, agent] = handler
@@ -210,7 +250,11 @@ class Swarm:
         return register
 
     def redo(self, recovery: str, *, correct: Mapping[str, Any] | None = None, skip_unhandled: bool = False) -> Redone:
-        """Offer a recovery's removed steps to this connection's handlers. Calling it again goes on where it stopped."""
+        """Run the steps that a recovery removed again, in order, with the functions registered by `on_redo`.
+
+        `correct` maps the id of a bad action to the value that it should have had. A step that used the work of one
+        with no function waits, unless `skip_unhandled` is set. Calling this again goes on where it stopped.
+        """
         redo = self._begin_redo(recovery, correct, skip_unhandled)
         for offer in redo.offers():
             thread = self.thread(offer.action.agent, partition=offer.action.partition)
@@ -241,6 +285,7 @@ class Swarm:
         return Redo(self._store, recovery, self._handlers, correct or {}, skip_unhandled)
 
     def close(self) -> None:
+        """Stop this connection's background work, and release what it has open."""
         self._compensator.close()
         self._close()
 

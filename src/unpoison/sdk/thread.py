@@ -25,7 +25,7 @@ _Step = TypeVar("_Step", bound=BaseStep)
 
 class BaseThread:
     id: str
-    """Give it to `thread(resume=...)` to go on in another process."""
+    """The thread's id. Give it to `Swarm.thread` as `resume` to go on in another process."""
 
     def __init__(
         self,
@@ -126,10 +126,17 @@ class BaseThread:
 
 
 class Thread(BaseThread):
-    """Its steps are a line, in the order in which they end."""
+    """One agent's line of work, such as a conversation. Made by `Swarm.thread`.
+
+    Each step follows the one that ended before it, since the agent still remembers what it saw there.
+    """
 
     def saga(self, name: str, *, lease: float = 30) -> AbstractContextManager[str]:
-        """Steps that are taken back, effects included, if the block raises or its process is silent for `lease` seconds."""
+        """A `with` block whose steps stand or fall together. It gives the saga's id.
+
+        If the block raises, or its process is silent for `lease` seconds, its steps are taken out of the state and
+        their effects are undone.
+        """
         return running(self, name, lease)
 
     @contextmanager
@@ -143,9 +150,14 @@ class Thread(BaseThread):
         id: str | None = None,
         approval: bool | float = False,
     ) -> Iterator[Step]:
-        """One action. Nothing is written if the body raises. Leaving waits for the verdict, and may raise `Tainted`.
+        """A `with` block that gives a new `Step`, and publishes it at the end. Nothing is written if the block raises.
 
-        With `approval` (True, or seconds to wait), leaving first waits for a person to approve the step's diff.
+        Leaving the block waits until the step is accepted. It raises `Tainted` if the step depends on work that a
+        recovery has removed.
+
+        The step writes to `partition`, by default the thread's. `name`, `kind` and `input` are stored with it. A step
+        whose `id` was published before changes nothing. With `approval` (True, or the seconds to wait), a person must
+        first approve what the step would change, or `Rejected` is raised.
         """
         step = self._begin(Step, name, partition, kind, input, id)
         self._join(step)

@@ -22,35 +22,46 @@ class Invalid(Exception):
 
 @dataclass(frozen=True)
 class Failure:
+    """An attempt at a stage that did not pass."""
+
     stage: str
+    """The stage's name."""
     strategy: Any
+    """The strategy that the attempt was given."""
     reason: str
+    """The error, or what the validator said."""
     partial: dict[str, Any]
     """The state as the attempt left it."""
 
 
 @dataclass
 class Attempt:
-    """What a stage is given."""
+    """One try at a stage of a workflow. The stage's function is given it."""
 
     thread: Any
-    """A `Thread`, or an `AsyncThread`, inside the attempt's saga."""
+    """A new `Thread`, or `AsyncThread`, for the attempt's steps. They are taken back if the attempt fails."""
     goal: Any
+    """The `goal` that the workflow was given."""
     state: dict[str, Any]
-    """A copy of the last checkpoint's. Change it, or return a new one."""
+    """A copy of the last checkpoint's state. Change it, or return a new one."""
     strategy: Any
+    """The one of the stage's `strategies` to try now."""
     failures: list[Failure]
-    """This stage's, so far."""
+    """The earlier attempts at this stage."""
 
 
 @dataclass(frozen=True)
 class WorkflowOutcome:
+    """How far a workflow got."""
+
     state: dict[str, Any]
-    """The last checkpoint's."""
+    """The state of the last checkpoint."""
     completed: list[str]
+    """The names of the stages that passed, in order."""
     degraded: list[str]
+    """The names of the stages that passed only by their `degrade`."""
     failures: list[Failure]
-    """Those of the stage that was escalated."""
+    """The attempts at the stage that could not pass. Empty if the workflow finished."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +72,18 @@ class Stage:
     """
 
     run: Callable[[Attempt], Any]
+    """Does the work. It is given an `Attempt`, and changes its `state` or returns a new one."""
     _: KW_ONLY
     name: str | None = None
+    """The stage's name, by default that of `run`."""
     schema: Any = None
-    """A pydantic model, or any type that pydantic validates."""
+    """What the state must fit: a pydantic model, or any type that pydantic validates."""
     check: Callable[[Any], Any] | None = None
-    """Given the state."""
+    """A validator that is given the state."""
     consistent: Callable[[Any, Any, Any], Any] | None = None
-    """Given the state, the goal, and the states of the earlier checkpoints."""
+    """A validator that is given the state, the goal, and the states of the earlier checkpoints."""
     strategies: Sequence[Any] = (None,)
+    """Different JSON values, one for each attempt. Without them, a stage that fails is not tried again."""
     degrade: Callable[[Attempt], Any] | None = None
     """Runs when no strategy is left. It is spared `check`, and need not make progress."""
 

@@ -69,6 +69,8 @@ class BaseWorkspace(Generic[S]):
 
 
 class Workspace(BaseWorkspace[Step]):
+    """Keys as a tree of files, made by `unpoison.workspace`. Leaving its `with` block writes the changes to the step."""
+
     def __enter__(self) -> Self:
         return self._check_out(self._step.scan(self._prefix))
 
@@ -85,6 +87,8 @@ class Workspace(BaseWorkspace[Step]):
 
 
 class AsyncWorkspace(BaseWorkspace[AsyncStep]):
+    """As `Workspace`, for `async with`."""
+
     async def __aenter__(self) -> Self:
         return self._check_out(await self._step.scan(self._prefix))
 
@@ -122,7 +126,11 @@ def workspace(
     sandbox: Literal["bubblewrap", "docker"] = "bubblewrap",
     image: str | None = None,
 ) -> Workspace | AsyncWorkspace:
-    """The keys under `prefix` as a tree of files, for `with` or `async with`. The limits hold for each run."""
+    """The keys under `prefix` as a tree of files, in which commands run inside a sandbox.
+
+    Use it in `with`, or in `async with` for an `AsyncStep`. If the block does not raise, what the commands changed
+    becomes writes of `step`. `seconds` and `memory_mb` limit each command. `sandbox="docker"` needs an `image`.
+    """
     if not isinstance(step, Step | AsyncStep):
         raise Refused(f"a workspace needs the step that it belongs to, not a {type(step).__qualname__}.")
     if (prefix := name_of(prefix, "prefix")) and not prefix.endswith("/"):

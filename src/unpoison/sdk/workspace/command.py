@@ -25,7 +25,10 @@ _SETUP_SECONDS = 30
 
 @dataclass(frozen=True)
 class Result:
+    """What a command in a workspace returned."""
+
     exit_code: int
+    """The command's exit code."""
     output: str
     """What the command wrote to stdout and stderr."""
 

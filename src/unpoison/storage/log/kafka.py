@@ -103,7 +103,7 @@ class KafkaLog:
         except KafkaException as failure:
             raise self._failure(name, failure.args[0]) from None
         if not deliveries.done.wait(_DELIVERY_SECONDS + 5):
-            raise self._failure(name, KafkaError(KafkaError._MSG_TIMED_OUT))
+            raise self._failure(name, KafkaError(KafkaError._MSG_TIMED_OUT))  # noqa: SLF001 - a public error code
         if deliveries.error:
             raise self._failure(name, deliveries.error)
         return deliveries.offsets

@@ -63,9 +63,9 @@ class KafkaReader:
                 logger.debug("Kafka: %s", error)
             elif error is None:
                 batch.records.append((message.offset(), message.value() or b""))
-            elif error.code() == KafkaError._PARTITION_EOF:
+            elif error.code() == KafkaError._PARTITION_EOF:  # noqa: SLF001 - a public error code
                 batch.position = max(batch.position, message.offset())
-            elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):
+            elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError.OFFSET_OUT_OF_RANGE):  # noqa: SLF001 - a public error code
                 batch.trimmed = True
             else:
                 logger.warning("Kafka, reading %s: %s", self._topic, error.str())
