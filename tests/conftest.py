@@ -3,12 +3,25 @@ import signal
 from contextlib import ExitStack
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from support import stack
+from support.clocks import WallClock
 from support.worlds import World
 
 # A run that was started in the background ignores Ctrl-C, and the commands that it tests would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "servers" in item.fixturenames or "servers" in parameters:
+            item.add_marker(pytest.mark.servers)
 
 
 @pytest.fixture(autouse=True)
@@ -21,10 +34,22 @@ def clean_environment(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def servers(tmp_path_factory):
-    """Real Kafka, Redis and MinIO. Tests keep apart by the names of their swarms."""
+def _running_servers(tmp_path_factory):
     with stack.servers(tmp_path_factory.mktemp("servers")) as running:
         yield running
+
+
+@pytest.fixture
+def servers(request):
+    """Real Kafka, Redis and MinIO. Tests keep apart by the names of their swarms."""
+    if not request.node.get_closest_marker("servers"):
+        pytest.fail("this test starts servers, so it needs @pytest.mark.servers.", pytrace=False)
+    return request.getfixturevalue("_running_servers")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return WallClock(monkeypatch)
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 import redis
 from confluent_kafka import KafkaException
 
-from support.worlds import eventually
+from support.worlds import PATIENCE, eventually
 from unpoison import Unavailable
 
 _OUTAGE_SECONDS = 1
@@ -43,7 +43,7 @@ def _evicted(rig, service):
 def kill(service, rig):
     process = rig.processes[service]
     process.kill()
-    assert process.wait(30) == -signal.SIGKILL
+    assert process.wait(PATIENCE) == -signal.SIGKILL
     # A journal stays dead until the other has its shards. The rest are started again at once, as a supervisor would.
     if service != "journal":
         rig.start(service)

@@ -4,7 +4,7 @@ import itertools
 import threading
 import traceback
 
-from support.worlds import eventually
+from support.worlds import PATIENCE, eventually
 from unpoison import Unavailable
 
 _REST_SECONDS = 0.15
@@ -83,4 +83,4 @@ class Load:
     def close(self):
         self._stop.set()
         for thread in self._threads:
-            thread.join(60)
+            thread.join(PATIENCE)

@@ -6,6 +6,8 @@ from chaos.faults import lose_leader
 from chaos.incidents import strike
 from chaos.rig import running_rig
 
+pytestmark = pytest.mark.servers
+
 
 @pytest.fixture(scope="module")
 def rig(tmp_path_factory):

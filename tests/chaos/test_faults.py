@@ -12,6 +12,8 @@ from chaos.rig import LONG, PROCESSES, running_rig
 from support.worlds import eventually
 from unpoison import Unavailable
 
+pytestmark = pytest.mark.servers
+
 # Within a round, a pause can catch a journal in a request that keeps the outcome locked in MinIO, and stalls the other.
 SHORT = [("kill_replayer", "open"), ("pause_journal", "before"), ("flush_redis", "open"), ("restart_minio", "open")]
 # The snapshotter and the detector take no part in a round, so one moment within it is enough for them.

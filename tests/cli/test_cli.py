@@ -8,7 +8,7 @@ import pytest
 
 from support.paths import manual_page
 from support.terminal import COMMAND, HISTORY, HOSTILE, terminal
-from support.worlds import action
+from support.worlds import PATIENCE, action
 from unpoison.cli.render import diff
 
 
@@ -16,6 +16,7 @@ def lines(actions):
     return "".join(json.dumps(one) + "\n" for one in actions)
 
 
+@pytest.mark.slow
 def test_import_plan_recover_and_look(embedded):
     cli = embedded.cli
     imported = cli("import", "-", "--json", input=lines([*HISTORY, HISTORY[0]])).json
@@ -44,6 +45,7 @@ def test_import_plan_recover_and_look(embedded):
     assert logged[0].items() >= HISTORY[0].items()
 
 
+@pytest.mark.slow
 def test_bad_lines_are_refused_and_their_links_still_count(embedded):
     invalid = action("nan", "acme", ("set", "k", float("nan")), parents=["bad"], verdict="applied")
     child = action("child", "acme", ("incr", "quote", "text"), parents=["nan"])
@@ -76,6 +78,7 @@ def test_a_failure_is_one_message_and_one_document(embedded, arguments, env, cod
     assert done.stderr.count(cause) == 1
 
 
+@pytest.mark.slow
 def test_agents_text_is_shown_as_text(embedded):
     embedded.swarm.publish([action(HOSTILE[:-1], HOSTILE, ("set", HOSTILE, HOSTILE), agent=HOSTILE, name=HOSTILE)])
     for arguments, last in ((["state"], '\\u0000"'), (["log"], "1 record."), (["plan", HOSTILE[:-1]], '\\u0000"')):
@@ -89,6 +92,7 @@ def test_agents_text_is_shown_as_text(embedded):
     assert done.stdout.strip().isprintable()
 
 
+@pytest.mark.slow
 def test_recover_asks_again_when_the_set_has_grown(embedded):
     embedded.swarm.publish(HISTORY)
     with terminal(embedded, "recover", "bad") as (process, expect, answer):
@@ -100,18 +104,19 @@ def test_recover_asks_again_when_the_set_has_grown(embedded):
         embedded.swarm.publish([action("one more", "acme", ("incr", "n", 1), parents=["bad"])])
         answer("y\n")
         expect("Removed 13 actions")
-        assert process.wait(30) == 0
+        assert process.wait(PATIENCE) == 0
     assert embedded.swarm.state("acme") == {}
 
 
 @pytest.mark.parametrize("how", ["declined", "interrupted"])
+@pytest.mark.slow
 def test_recover_changes_nothing_without_a_yes(embedded, how):
     embedded.swarm.publish(HISTORY)
     with terminal(embedded, "recover", "bad") as (process, expect, answer):
         expect("[y/N]")
         answer("\n") if how == "declined" else process.send_signal(signal.SIGINT)
         assert "Traceback" not in expect(how)
-        assert process.wait(30) == 1
+        assert process.wait(PATIENCE) == 1
     assert embedded.swarm.state("acme") == {"quote": 13200}
 
 
@@ -121,7 +126,7 @@ def test_a_closed_pipe_gives_no_traceback(embedded):
     with subprocess.Popen([*COMMAND, "log"], env=embedded.environ(), text=True, **pipes) as process:
         process.stdout.close()
         assert process.stderr.read() == "error: the output was closed before its end.\n"
-        assert process.wait(30) == 1
+        assert process.wait(PATIENCE) == 1
 
 
 def test_help_imports_nothing_heavy():
@@ -146,6 +151,7 @@ def test_a_diff_shows_only_what_differs():
     assert [line[-2] for line in shown("x" * 500 + "a", "x" * 500 + "b")] == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_the_session_in_the_manual_prints_what_it_says(embedded, tmp_path, monkeypatch):
     page = manual_page("commands.md")
     (tmp_path / "shop.jsonl").write_text(re.search(r"```jsonl shop.jsonl\n(.*?)```", page, re.DOTALL)[1])

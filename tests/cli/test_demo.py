@@ -11,6 +11,7 @@ from unpoison.sdk.swarm import Swarm
 REMOVED = {"price-31", "quote-4", "quote-5", "letter-4", "letter-5", "booking-4", "booking-5"}
 
 
+@pytest.mark.slow
 def test_the_demo_runs_twice_beside_other_work(embedded):
     embedded.swarm.publish([action("mine", "prices", ("set", "copper", 1))])
     result = embedded.cli("demo", "--json").json

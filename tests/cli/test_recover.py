@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -13,9 +14,10 @@ import unpoison
 from support.histories import busy_swarm, count, double, read, register, spread
 from support.shop import poisoned_shop, states
 from support.terminal import HISTORY, HOSTILE, terminal
-from support.worlds import action, eventually
+from support.worlds import PATIENCE, action, eventually
 from unpoison.cli import main
 from unpoison.cli.render import output
+from unpoison.client import admin
 from unpoison.recovery.explanation import Explainer
 
 
@@ -100,6 +102,7 @@ def test_undo_and_history(embedded, cli):
     assert "Removed 3 actions" in cli(f"history {recovery}")
 
 
+@pytest.mark.slow
 def test_undo_shows_its_plan_and_asks(embedded):
     embedded.swarm.publish(HISTORY)
     with terminal(embedded, "undo", embedded.swarm.recover(["bad"]).recovery) as (process, expect, answer):
@@ -107,7 +110,7 @@ def test_undo_shows_its_plan_and_asks(embedded):
         assert embedded.swarm.state("acme") == {}
         answer("y\n")
         expect("The undo of")
-        assert process.wait(30) == 0
+        assert process.wait(PATIENCE) == 0
     assert embedded.swarm.state("acme") == {"quote": 13200}
 
 
@@ -123,8 +126,11 @@ def test_a_shell_without_the_swarms_settings_is_told(embedded, cli):
     assert not any("is empty" in cli(line) for line in ("findings", "status"))
 
 
+@pytest.mark.servers
 def test_a_wrong_prefix_and_a_dead_journal_are_named(make_world, monkeypatch, cli):
     world = make_world("servers", services=("replayer",), timeout_seconds=2)
+    world.env["UNPOISON_TIMEOUT_SECONDS"] = "30"  # Only the replayer, which has started, is impatient.
+    monkeypatch.setenv("UNPOISON_TIMEOUT_SECONDS", "30")
     journal = world.spawn("journal")
     world.swarm.publish(HISTORY)
     with monkeypatch.context() as patch:
@@ -132,7 +138,11 @@ def test_a_wrong_prefix_and_a_dead_journal_are_named(make_world, monkeypatch, cl
         assert "holds no swarm. Check UNPOISON_S3" in cli("history", code=1)
         assert cli("state acme --json") == {"acme": {"quote": 13200}}
     journal.terminate()
-    assert journal.wait(30) == 0
+    assert journal.wait(PATIENCE) == 0
+    # The wait for the journal is short, and the wait for the replayer to take the command up is not.
+    monkeypatch.setenv("UNPOISON_TIMEOUT_SECONDS", "2")
+    send = admin.send
+    monkeypatch.setattr(admin, "send", lambda store, *more: send(replace(store, timeout_seconds=PATIENCE), *more))
     error = cli("recover bad --yes --json", code=1)["error"]
     assert "Check that a journal runs" in error and "may still take effect" in error
 
@@ -209,6 +219,7 @@ def test_effects_come_first_and_can_be_held_skipped_and_released(embedded, cli):
     assert cli(f"log {own[0]} --json")["actions"]
 
 
+@pytest.mark.slow
 def test_recover_asks_again_when_the_set_gains_an_effect(embedded):
     shop = poisoned_shop(embedded)
     with terminal(embedded, "recover", "p") as (process, expect, answer):
@@ -219,7 +230,7 @@ def test_recover_asks_again_when_the_set_gains_an_effect(embedded):
         assert embedded.swarm.history() == []
         answer("y\n")
         expect("Removed 2 actions")
-        assert process.wait(30) == 0
+        assert process.wait(PATIENCE) == 0
 
 
 def test_an_unknown_effect_is_shown_and_settled(embedded, cli):
@@ -236,7 +247,7 @@ def test_an_unknown_effect_is_shown_and_settled(embedded, cli):
         assert pay() == {"receipt": 7}
 
 
-def test_requests_are_shown_whole_and_answered(embedded, cli):
+def test_requests_are_shown_whole_and_answered(embedded, cli, clock):
     def stage(value):
         with embedded.swarm.thread("a").step("edit", approval=20) as step:
             step.set("k", value)

@@ -5,6 +5,7 @@ import os
 from contextlib import suppress
 
 import msgspec
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -120,6 +121,7 @@ def test_the_ledger_gives_a_key_to_one_run_at_a_time(changes):
 
 @fuzz
 @given(st.sampled_from(["float", "bytes", "date", "datetime", "other"]), st.text())
+@pytest.mark.slow
 def test_a_malformed_tag_stays_text(kind, text):
     value = from_plain(f"{TAG}{kind}:{text}")
     assert value == f"{TAG}{kind}:{text}" or type(value).__name__ == kind

@@ -27,6 +27,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", kube.FOLDERS)
+@pytest.mark.servers
 def test_the_api_server_accepts_it_without_a_warning(cluster, name):
     documents = [document for document in kube.render(name) if document["kind"] not in CUSTOM]
     assert kube.pods(documents).keys() >= OURS
@@ -36,6 +37,7 @@ def test_the_api_server_accepts_it_without_a_warning(cluster, name):
 
 
 @pytest.mark.parametrize("workload", ["unpoison-journal", "unpoison-drill", "kafka"])
+@pytest.mark.servers
 def test_a_pod_that_breaks_the_restricted_level_fails_the_dry_run(cluster, workload):
     documents = [
         each for each in kube.render("trial") if kube.is_workload(each) and each["metadata"]["name"] == workload
@@ -47,6 +49,7 @@ def test_a_pod_that_breaks_the_restricted_level_fails_the_dry_run(cluster, workl
 
 
 @pytest.mark.parametrize("name", ["trial", "production"])
+@pytest.mark.servers
 def test_the_manual_makes_every_secret_that_a_pod_needs(cluster, name, tmp_path, monkeypatch):
     page = manual_page("deployment.md")
     for file, text in re.findall(r"^```\w+ (\S+)\n(.*?)^```$", page, re.MULTILINE | re.DOTALL):
@@ -93,6 +96,7 @@ def selected(selector, pods):
 
 
 @pytest.mark.parametrize("name", kube.FOLDERS)
+@pytest.mark.servers
 def test_every_pod_is_bounded_and_fenced(name):
     documents = kube.render(name)
     pods, policies = kube.pods(documents), kube.of_kind(documents, "NetworkPolicy")
@@ -112,6 +116,7 @@ def test_every_pod_is_bounded_and_fenced(name):
         assert selected({"matchLabels": document["spec"]["selector"]}, pods) == {service}
 
 
+@pytest.mark.servers
 def test_the_trial_lets_unpoison_reach_its_servers():
     documents = kube.render("trial")
     pods, policies = kube.pods(documents), kube.of_kind(documents, "NetworkPolicy")
@@ -124,6 +129,7 @@ def test_the_trial_lets_unpoison_reach_its_servers():
     assert {each["port"] for each in out["ports"]} == {each["port"] for each in into["ports"]} == ports
 
 
+@pytest.mark.servers
 def test_production_scales_by_each_group_up_to_the_shard_count():
     documents = kube.render("production")
     (env,) = [each["data"] for name, each in kube.of_kind(documents, "ConfigMap").items() if "settings" in name]
@@ -140,6 +146,7 @@ def test_production_scales_by_each_group_up_to_the_shard_count():
     assert selected(monitor["selector"], kube.pods(documents)) == {*scaled, "unpoison-replayer"}
 
 
+@pytest.mark.servers
 def test_compose_publishes_on_loopback_and_runs_what_the_trial_runs():
     services = yaml.safe_load((kube.ROOT / "compose.yaml").read_text())["services"]
     assert {port.split(":")[0] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}

@@ -18,6 +18,8 @@ from support import kube
 from support.worlds import action, eventually
 from unpoison.devstack.ports import HOST, free_port
 
+pytestmark = pytest.mark.servers
+
 SERVICES = ("journal", "snapshotter", "detector", "replayer")
 TOKEN = secrets.token_hex(24)
 

@@ -18,6 +18,8 @@ from unpoison.history import snapshots
 from unpoison.runtime.settings import load_settings
 from unpoison.runtime.stores import open_store
 
+pytestmark = pytest.mark.servers
+
 SNAPSHOT_ACTIONS = 200
 
 

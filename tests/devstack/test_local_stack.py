@@ -11,6 +11,7 @@ import redis
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
+from support.worlds import PATIENCE
 from unpoison.core.errors import Corrupt, Unavailable, UnpoisonError
 from unpoison.devstack import processes, programs
 from unpoison.devstack.stack import LocalStack
@@ -46,7 +47,7 @@ def s3_client(env):
 def write_record(env, topic, value):
     config = {"bootstrap.servers": env["UNPOISON_KAFKA"]}
     admin = AdminClient(config)
-    admin.create_topics([NewTopic(topic, 1)])[topic].result(30)
+    admin.create_topics([NewTopic(topic, 1)])[topic].result(PATIENCE)
     producer = Producer(config)
     producer.produce(topic, value)
     assert producer.flush(30) == 0
@@ -61,6 +62,7 @@ def first_record(env, topic):
         consumer.close()
 
 
+@pytest.mark.servers
 def test_servers_listen_on_loopback_only(stack):
     for name in SERVERS:
         sockets = psutil.Process(stack.pid(name)).net_connections("inet")
@@ -68,6 +70,7 @@ def test_servers_listen_on_loopback_only(stack):
         assert {each.laddr.ip for each in listening} - {"::1"} == {"127.0.0.1"}, name
 
 
+@pytest.mark.servers
 def test_starting_again_restarts_only_what_is_dead(stack):
     env = stack.start_servers()
     before = {name: stack.pid(name) for name in SERVERS}
@@ -80,6 +83,7 @@ def test_starting_again_restarts_only_what_is_dead(stack):
         assert client.ping()
 
 
+@pytest.mark.servers
 def test_down_leaves_no_process_and_data_survives_even_a_change_of_port(stack, folder):
     env = stack.start_servers()
     write_record(env, "kept", b"record")
@@ -98,6 +102,7 @@ def test_down_leaves_no_process_and_data_survives_even_a_change_of_port(stack, f
     assert s3_client(moved).get_object(Bucket="unpoison", Key="kept")["Body"].read() == b"object"
 
 
+@pytest.mark.servers
 def test_a_failed_start_quotes_the_log_and_stops_only_what_it_started(stack, folder):
     kafka = stack.pid("kafka")
     stack.stop("redis")

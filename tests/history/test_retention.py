@@ -60,10 +60,10 @@ def test_a_duplicate_of_a_pruned_action_stays_one_when_the_view_is_rebuilt(make_
     aging.work()
     aging.world.command("snapshot")
     positions, marks = store.catch_up(), store.objects.names("marks")
-    aging.skipped += WINDOW / 2
+    aging.clock.skip(WINDOW / 2)
     eventually(lambda: store.objects.names("marks") != marks)
     assert aging.swarm.publish([action("a0", "p0", ("incr", "n", 1))]).duplicate == 1
-    aging.skipped += WINDOW + 1
+    aging.clock.skip(WINDOW + 1)
     eventually(lambda: RoundStore(store).refresh().horizon == positions)
     aging.world.command("snapshot")
     aging.lose_view()
@@ -71,6 +71,7 @@ def test_a_duplicate_of_a_pruned_action_stays_one_when_the_view_is_rebuilt(make_
     assert aging.swarm.state("p0")["n"] == 20
 
 
+@pytest.mark.slow
 def test_the_view_and_the_objects_stop_growing(aging):
     sizes = []
     for _ in range(4):

@@ -1,8 +1,12 @@
 """The drill, and the account of a recovery."""
 
+from dataclasses import replace
+
+import pytest
 from markdown_it import MarkdownIt
 
 from support.worlds import action
+from unpoison.client import admin
 from unpoison.core.own_partitions import DRILL
 from unpoison.core.progress import quiet
 from unpoison.history import snapshots
@@ -13,6 +17,7 @@ def failures(result):
     return [check.name for check in result.checks if not check.ok]
 
 
+@pytest.mark.servers
 def test_the_drill_passes_and_fails_on_a_corrupt_snapshot(make_world):
     world = make_world("servers")
     swarm, objects = world.swarm, world.store.objects
@@ -35,14 +40,17 @@ def test_the_drill_passes_and_fails_on_a_corrupt_snapshot(make_world):
     )  # The snapshot that the failed drill asked for no longer builds on the damage.
 
 
-def test_the_drill_fails_when_the_replayer_is_stopped(make_world):
-    world = make_world("servers", services=("journal", "snapshotter"), timeout_seconds=2)
+@pytest.mark.servers
+def test_the_drill_fails_when_the_replayer_is_stopped(make_world, monkeypatch):
+    world, send = make_world("servers", services=("journal", "snapshotter")), admin.send
+    monkeypatch.setattr(admin, "send", lambda store, *more: send(replace(store, timeout_seconds=0.1), *more))
     result = Drill(world.swarm, world.swarm._operator).run(quiet)
     assert (result.ok, failures(result)) == (False, ["plant poison"])
     assert "no replayer" in result.checks[-1].detail
     assert world.swarm.peek("last", partition=DRILL)["ok"] is False
 
 
+@pytest.mark.slow
 def test_a_report_tells_the_story_and_keeps_agents_text_as_text(embedded):
     swarm, hostile = embedded.swarm, "`` | <img src=x> [a](b)\n# \x1b[2J\\|"
     swarm.publish([action("p", hostile, ("set", hostile, hostile), agent=hostile)])

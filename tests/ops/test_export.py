@@ -16,6 +16,7 @@ from unpoison.history.round_store import RoundStore
 from unpoison.ops.export import Export
 
 
+@pytest.mark.slow
 def test_an_export_imports_as_the_same_state_and_dependences(world, tmp_path):
     swarm, chance, ids = world.swarm, random.Random(1), []
     sent = []
@@ -86,6 +87,7 @@ def tangle(swarm, chance):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EXPORT_SEEDS", "3"))))
+@pytest.mark.slow
 def test_dependence_through_refused_removed_and_restored_actions_survives_an_export(tmp_path, seed):
     with unpoison.connect(dir=tmp_path / "a") as swarm:  # Closing it finishes the sweep.
         tangle(swarm, random.Random(seed))

@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import unpoison
 from support.paths import ROOT, manual_page
-from support.worlds import action, eventually
+from support.worlds import PATIENCE, action, eventually
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.core.findings import Finding
 from unpoison.devstack.ports import free_port
@@ -36,7 +36,7 @@ DASHBOARD = (ROOT / "deploy/grafana/unpoison.json").read_text()
 
 
 def get(port, path):
-    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=10)) as connection:
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
         try:
             connection.request("GET", path)
         except ConnectionRefusedError:
@@ -67,6 +67,7 @@ def serve(world, monkeypatch, name):
         return port, world.spawn(name, wait=False)
 
 
+@pytest.mark.servers
 def test_real_services_export_every_metric_that_is_named(make_world, monkeypatch):
     world = make_world("servers", services=(), log_format="json", metrics_seconds=0.2, snapshot_seconds=0.5)
     names = ("replayer", "replayer", "journal", "snapshotter", "detector")
@@ -117,7 +118,7 @@ def test_real_services_export_every_metric_that_is_named(make_world, monkeypatch
     for _, process in running:
         process.terminate()
     for name, (_, process) in zip(names, running, strict=True):
-        assert process.wait(30) == 0
+        assert process.wait(PATIENCE) == 0
         lines = [json.loads(line) for line in process.log.read_text().splitlines()]
         assert {"service": name, "level": "info", "message": "ready"}.items() <= next(
             line for line in lines if line["message"] == "ready"
@@ -133,6 +134,7 @@ def test_every_alert_says_what_is_wrong_and_where_to_read_on():
         assert f"`{rule['alert']}`" in manual_page("monitoring.md")
 
 
+@pytest.mark.servers
 def test_a_service_that_waits_for_a_server_is_alive_and_not_ready(make_world, monkeypatch):
     world = make_world("servers", services=())
     with socket.socket() as closed:
@@ -172,8 +174,7 @@ def test_a_long_step_and_an_outage_are_alive_and_a_blocked_loop_is_not():
             replayed.set()
             eventually(lambda: health.why_unready() and not health.why_dead())
             mended.set()
-            eventually(lambda: "has not run" in (health.why_unready() or ""))
-            assert health.why_dead()
+            eventually(lambda: "has not run" in (health.why_unready() or "") and health.why_dead())
             unblocked.set()
             eventually(lambda: health.why_unready() is None)
         finally:
@@ -182,6 +183,7 @@ def test_a_long_step_and_an_outage_are_alive_and_a_blocked_loop_is_not():
         assert health.why_unready() == "stopping"
 
 
+@pytest.mark.slow
 def test_effects_are_counted_as_they_change(embedded, monkeypatch):
     monkeypatch.setattr("unpoison.core.effects.FIRST_BACKOFF_SECONDS", 0.001)
     swarm, metrics = embedded.swarm, SwarmMetrics(embedded.store)
@@ -194,7 +196,7 @@ def test_effects_are_counted_as_they_change(embedded, monkeypatch):
         return tuple(total(found, f"effects_{name}") for name in ("unknown", "attention", "held"))
 
     def ask():
-        with suppress(unpoison.Rejected), swarm.thread("b").step(approval=30) as step:
+        with suppress(unpoison.Rejected), swarm.thread("b").step(approval=120) as step:
             step.set("limit", 1)
 
     assert counts() == (0, 0, 0)

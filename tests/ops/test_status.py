@@ -52,6 +52,7 @@ def test_an_open_round_and_bad_snapshots_are_told(embedded, hurried):
     assert checks.history(store).detail.startswith("round 1 is open")
 
 
+@pytest.mark.servers
 def test_a_service_that_has_died_is_missed(make_world, hurried):
     world = make_world("servers", services=())
     assert checks.view(world.store).detail.startswith("being rebuilt on shards 0, 1, 2, 3")
@@ -66,6 +67,7 @@ def test_a_service_that_has_died_is_missed(make_world, hurried):
     assert (found["view"].state, found["view"].detail) == ("failed", "stands still on shard 0; lag 1")
 
 
+@pytest.mark.servers
 def test_lost_history_and_an_evicting_redis_are_told(make_world, hurried, monkeypatch):
     monkeypatch.setattr("unpoison.runtime.checkup._swarm_checks", lambda *_: {})
     world = make_world("servers", services=())
@@ -84,6 +86,7 @@ def test_lost_history_and_an_evicting_redis_are_told(make_world, hurried, monkey
             client.config_set("maxmemory-policy", "noeviction")
 
 
+@pytest.mark.servers
 def test_each_server_that_is_down_is_named(make_world):
     world = make_world("servers", services=())
     with socket.create_server(("127.0.0.1", 0)) as silent, socket.socket() as closed:

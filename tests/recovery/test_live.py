@@ -12,6 +12,8 @@ from confluent_kafka.admin import AdminClient
 import unpoison
 from support.worlds import action, eventually
 
+pytestmark = pytest.mark.servers
+
 
 class PlainClient:
     """What a program in any language can do: Kafka alone, with no SDK."""

@@ -17,6 +17,7 @@ import pytest
 from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
+from support.clocks import wait_out_slow_rounds
 from support.model import APPLIED, DUPLICATE, INVALID, REACHES, TAINTED, Action, Model, Read, exact
 from unpoison.core.commands import Target
 from unpoison.core.verdicts import Verdict
@@ -122,12 +123,12 @@ class Product:
         self.store.close()
 
 
-def assert_same_plan(plan, removed, changes):
+def assert_same_plan(plan, removed, changes, warnings):
     assert sorted((step["partition"], step["id"]) for step in plan["steps"]) == sorted(removed)
     assert sorted(plan["removed"]) == sorted(identity for _, identity in removed)
     assert len(plan["changes"]) == len(changes)
     assert exact({(change.pop("partition"), change.pop("key")): change for change in plan["changes"]}) == exact(changes)
-    assert [warning for warning in plan["warnings"] if "already hold out" not in warning] == []
+    assert plan["warnings"] == warnings
 
 
 class History:
@@ -258,8 +259,8 @@ class History:
         note(f"r{self.commands}: {fields} by {strategy}")
         self.crowd_next_round(behind)
         report = self.product.command(id=f"r{self.commands}", strategy=strategy, **fields)
-        removed, changes = expected(report["recovery"])
-        assert_same_plan(report, removed, changes)
+        removed, changes, warnings = expected(report["recovery"])
+        assert_same_plan(report, removed, changes, warnings)
         self.seen[f"{fields['command']} by {strategy}"] += bool(changes)
         self.seen["replay from a snapshot"] += any(replayed["snapshot"] for replayed in report["replayed"])
         self.judge(behind)
@@ -277,10 +278,9 @@ class History:
             [(partition, identity) for identity in ids],
             {"actions": ids, "partition": partition, "reach": reach},
         )
-        planned, changes = model.plan(named, reach)
-        assert_same_plan(
-            msgspec.to_builtins(Operator(self.product.store, Costs(0, 0, 0)).plan(Target(**target))), planned, changes
-        )
+        planned, changes, warnings = model.plan(named, reach)
+        plan = Operator(self.product.store, Costs(0, 0, 0)).plan(Target(**target))
+        assert_same_plan(msgspec.to_builtins(plan), planned, changes, warnings)
         self.seen["overlapping recoveries"] += bool(model.held() & set(planned))
         removed = self.command(lambda name: model.recover(name, named, reach), command="recover", **target)
         self.seen["set that grew before the barrier"] += len(removed) > len(planned)
@@ -290,7 +290,7 @@ class History:
     def undo(self):
         if self.model.standing:
             name = self.random.choice(list(self.model.standing))
-            self.command(lambda _: ([], self.model.undo(name)), command="undo", recovery=name)
+            self.command(lambda _: ([], self.model.undo(name), []), command="undo", recovery=name)
 
     def sweep(self, crowded=True):
         note("sweep")
@@ -344,10 +344,15 @@ class History:
         self.verify()
 
 
-def run_histories(seen, *, partitions, resets):
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    wait_out_slow_rounds(monkeypatch)
+
+
+def run_histories(seen, *, partitions, resets, examples=EXAMPLES):
     # The seed is printed with a failure, and shrinking `steps` finds the first step that goes wrong.
     @settings(
-        max_examples=EXAMPLES, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+        max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
     @given(seed=st.integers(0, 2**32), shards=st.sampled_from([3, 2, 1]), steps=st.integers(20, 45))
     def check(seed, shards, steps):
@@ -365,6 +370,13 @@ def assert_exercised(seen, *cases):
 ROUNDS = [f"{command} by {strategy}" for command in ("recover", "undo") for strategy in ("replay", "rollback")]
 
 
+def test_a_few_random_histories_match_the_model():
+    seen = Counter()
+    run_histories(seen, partitions=4, resets=0.3, examples=4)
+    assert_exercised(seen, APPLIED, TAINTED, "overlapping recoveries", "recover by replay", "recover by rollback")
+
+
+@pytest.mark.slow
 def test_random_histories_match_the_model():
     seen = Counter()
     run_histories(seen, partitions=4, resets=0.3)
@@ -378,6 +390,7 @@ def test_random_histories_match_the_model():
     )
 
 
+@pytest.mark.slow
 def test_long_histories_match_the_model(monkeypatch):
     """With every limit low, a short history takes the paths of a long one."""
     seen = Counter()

@@ -9,6 +9,8 @@ import pytest
 
 from support.paths import ROOT
 
+pytestmark = pytest.mark.servers
+
 
 def run(*command, cwd, code=0):
     env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH" and not name.startswith("GIT_")}

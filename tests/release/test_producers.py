@@ -14,6 +14,7 @@ from support.worlds import action, eventually
 FILES = {file: text for page in ("producers.md", "access.md") for _, file, text in code_blocks(manual_page(page))}
 
 
+@pytest.mark.servers
 def test_a_producer_with_no_sdk_reads_writes_recovers_and_is_refused_when_late(make_world):
     world = make_world("servers")
     name, kafka = world.name, {"bootstrap.servers": world.env["UNPOISON_KAFKA"]}

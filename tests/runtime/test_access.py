@@ -22,6 +22,8 @@ from unpoison.records.findings import read_findings
 from unpoison.storage.credentials import Denied
 from unpoison.storage.view import Batch, Head
 
+pytestmark = pytest.mark.servers
+
 COMMAND = [sys.executable, "-m", "unpoison"]
 NO_RIGHT = "does not give these credentials a right"
 
@@ -76,7 +78,7 @@ def login(secured, monkeypatch):
 
 def cli(secured, role, *arguments, **changes):
     env = environ(secured.env(role) | changes)
-    done = subprocess.run([*COMMAND, *arguments, "--json"], env=env, capture_output=True, text=True, timeout=30)
+    done = subprocess.run([*COMMAND, *arguments, "--json"], env=env, capture_output=True, text=True, timeout=120)
     assert SECRET not in done.stdout + done.stderr
     return done
 

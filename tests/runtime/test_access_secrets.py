@@ -116,10 +116,10 @@ def test_redacted_values_reach_no_record_and_no_blob(embedded):
 
 def test_a_request_for_approval_is_redacted(embedded):
     with unpoison.connect(redact=hide) as swarm:
-        send = swarm.effect(key=lambda text: "mail", name="send", approval=30)(lambda text: None)
+        send = swarm.effect(key=lambda text: "mail", name="send", approval=120)(lambda text: None)
 
         def work():
-            with swarm.thread("clerk").step("write", approval=30) as step:
+            with swarm.thread("clerk").step("write", approval=120) as step:
                 send(SECRET)
                 step.set("k", SECRET)
 

@@ -8,7 +8,7 @@ import pytest
 
 import unpoison
 from support.shop import poisoned_shop, states
-from support.worlds import action, eventually
+from support.worlds import PATIENCE, action, eventually
 from unpoison.core.own_partitions import ledger_partition
 from unpoison.records import approvals
 
@@ -249,7 +249,7 @@ def test_a_setting_puts_irreversible_effects_behind_approval(make_world):
     (request,) = eventually(lambda: approvals.waiting(world.store))
     assert (request.key, request.input, shop.outside) == ("email:o", {"order": "o"}, [("refund", "o", 500)])
     world.command("approve", request=request.id)
-    agent.result(30)
+    agent.result(PATIENCE)
     shop.serve("o")
     assert shop.outside[1:] == [("email", "o")]
 
@@ -366,7 +366,7 @@ def test_a_task_that_is_cancelled_before_the_call_frees_the_key(embedded):
         def cancel_at_the_intent(action):
             if action.get("effect", {}).get("status") == "intended":
                 loop.call_soon_threadsafe(lambda: (task.cancel(), cancelled.set()))
-                cancelled.wait(30)
+                cancelled.wait(PATIENCE)
             return action
 
         async with unpoison.connect_async(redact=cancel_at_the_intent) as swarm, swarm.thread("a").step():

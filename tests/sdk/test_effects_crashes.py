@@ -10,17 +10,19 @@ import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
 import unpoison
+from support.clocks import wait_out_slow_rounds
 from support.dying import EXAMPLES, Case, kill_at, outside, race, refunds
 from support.worlds import action, eventually
 from unpoison.core.commands import DecideEffect
 from unpoison.core.errors import Unavailable
 from unpoison.history.round_store import RoundStore
 from unpoison.records import effects
+from unpoison.runtime.stores import open_store
 from unpoison.storage.board import notes
 from unpoison_replayer.chores.compensations import Compensations
 
@@ -59,11 +61,30 @@ def test_the_example_checks_itself(world):
     assert "{'emails': 5, 'refunds': 8, 'reversals': 3}" in done.stdout
 
 
-@pytest.mark.parametrize("role", STEPS)
-@pytest.mark.parametrize("mode", ["embedded", "servers"])
-def test_a_kill_at_any_point_loses_and_repeats_nothing(make_world, monkeypatch, mode, role):
+@pytest.fixture
+def orphan(monkeypatch):
+    """Call it after a kill. The round that was open then times out soon, and no other does, however slow it is."""
+    orphans, abort = [], RoundStore.abort
+
+    def abort_if_orphan(rounds, round):
+        return abort(rounds, round) if rounds.claimed(round) in orphans else None
+
+    def note(settings):
+        with closing(open_store(settings)) as store:
+            rounds = RoundStore(store)
+            orphans.append(rounds.claimed(rounds.refresh().decided + 1))
+
+    wait_out_slow_rounds(monkeypatch)
     for module in ("unpoison_journal.journal", "unpoison_replayer.recovery.round"):
         monkeypatch.setattr(f"{module}.BARRIER_SECONDS", 0.5)
+    monkeypatch.setattr(RoundStore, "abort", abort_if_orphan)
+    return note
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("role", STEPS)
+@pytest.mark.parametrize("mode", ["embedded", "servers"])
+def test_a_kill_at_any_point_loses_and_repeats_nothing(make_world, orphan, mode, role):
     own_replayer = (mode, role) == ("servers", "replayer")
     world = make_world(mode, services=["journal"] if own_replayer else ["journal", "replayer"], shards=2)
     orders = dict(list(ORDERS.items())[:2]) if role == "agent" else ORDERS
@@ -72,6 +93,7 @@ def test_a_kill_at_any_point_loses_and_repeats_nothing(make_world, monkeypatch, 
         offset = world.store.log.ends("admin")[0] if own_replayer else None
         with new_case(world, orders, role=role, admin_offset=offset) as (case, server):
             reached, killed = kill_at(case, point)
+            orphan(case.settings)
             label = point[0] if killed else "nowhere"
             returns = role != "agent" or not label.startswith("after")
             try:
@@ -100,7 +122,7 @@ def test_a_kill_at_any_point_loses_and_repeats_nothing(make_world, monkeypatch, 
             points = sorted({point for reached, _ in results for point in reached} - tried) if every else []
     print(f"{mode}, {role}: {len(kills)} kills at {len(tried)} points")
     # How many progress events and staged shards there are differs from run to run. Every other kill must fire.
-    assert all(label.endswith(("events", "stage")) for label, _ in tried - set(kills))
+    assert [point for point in tried - set(kills) if not point[0].endswith(("events", "stage"))] == []
     assert kills
     assert {f"{side} {step}" for step in STEPS[role] for side in ("before", "after")} <= {label for label, _ in whole}
 
@@ -241,7 +263,7 @@ def test_a_call_that_lands_after_its_check_said_never_is_still_compensated(embed
     with pytest.raises(unpoison.Tainted), swarm.thread("a").step() as step:
         step.get("cents", partition="prices")
         pay()
-    assert eventually(lambda: undone, 5)[0].output == "paid"
+    assert eventually(lambda: undone)[0].output == "paid"
 
 
 def test_a_caller_that_stalled_until_its_intent_was_settled_does_not_call(embedded, monkeypatch):
@@ -278,11 +300,12 @@ def chained(*errors):
         (ExceptionGroup("tasks", [ValueError(), TimeoutError()]), "unknown"),
     ],
 )
-def test_a_refused_connection_does_not_hide_a_call_that_may_have_landed(embedded, error, status):
-    @embedded.swarm.effect(key=lambda: "k", timeout=0.001)
+def test_a_refused_connection_does_not_hide_a_call_that_may_have_landed(embedded, clock, error, status):
+    @embedded.swarm.effect(key=lambda: "k", timeout=1)
     def pay():
         raise error
 
     with pytest.raises(type(error)), embedded.swarm.thread("a").step():
         pay()
+    clock.skip(2)
     assert [record.status for record in embedded.swarm.effects()] == [status]

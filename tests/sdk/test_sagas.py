@@ -10,6 +10,7 @@ import pytest
 import unpoison
 from support.worlds import action, eventually
 from unpoison.client import producer
+from unpoison.client.reader import read_key
 from unpoison.core import sagas
 from unpoison.history.round_store import RoundStore
 from unpoison.recovery import past
@@ -132,7 +133,8 @@ def test_an_inner_saga_fails_alone_and_goes_with_the_outer(embedded):
     assert swarm.state() == {}
 
 
-def test_a_dead_process_is_cleaned_up(make_world):
+@pytest.mark.servers
+def test_a_dead_process_is_cleaned_up(make_world, clock):
     world = make_world("servers")
     travel = Travel(world.swarm)
     program = """
@@ -140,25 +142,30 @@ import os, unpoison
 swarm = unpoison.connect()
 book = swarm.effect(key=lambda what: what, undo=print, name="book")(lambda what: what)
 thread = swarm.thread("agent")
-with thread.saga("trip", lease=1):
+with thread.saga("trip", lease=600):
     with thread.step() as step:
         step.set("flight", book("flight"))
     os._exit(9)
 """
     assert subprocess.run([sys.executable, "-c", program], env=world.environ(), timeout=60).returncode == 9
+    assert world.swarm.state() == {"agent": {"flight": "flight"}}
+    clock.skip(1200)
     assert eventually(lambda: travel.cancelled) == ["flight"]
     assert world.swarm.state() == {}
     assert "outlived its lease" in world.swarm.history()[0].why
 
 
-def test_a_heartbeat_keeps_a_saga_and_a_lapsed_one_cannot_close(embedded):
+def test_a_heartbeat_keeps_a_saga_and_a_lapsed_one_cannot_close(embedded, clock):
     swarm = embedded.swarm
     alive, stalled = swarm.thread("alive"), swarm.thread("stalled")
-    with alive.saga("long", lease=1):
+    with alive.saga("long", lease=1) as long:
         write(alive, "k")
         with pytest.raises(unpoison.Refused, match="before it could close"), stalled.saga("stalled", lease=1.5):
             stalled._saga._stop.set()
             write(stalled, "k")
+            for _ in range(3):
+                clock.skip(0.6)
+                eventually(lambda: sagas.until_of(read_key(embedded.store, (sagas.SAGAS, long))[1]) > clock.now() + 0.9)
             eventually(swarm.history)
     write(stalled, "next")
     assert swarm.state() == {"alive": {"k": 1}, "stalled": {"next": 1}}
@@ -180,7 +187,7 @@ def test_only_the_token_aborts_and_never_after_a_close(embedded):
     assert (swarm.state(), swarm.history()) == ({"a": {"k": 1}}, [])
 
 
-def test_a_close_just_before_the_barrier_wins(embedded, monkeypatch):
+def test_a_close_just_before_the_barrier_wins(embedded, monkeypatch, clock):
     swarm, store, raise_barriers, closed = embedded.swarm, embedded.store, Round._raise_barriers, []
     thread = swarm.thread("a")
 
@@ -192,6 +199,7 @@ def test_a_close_just_before_the_barrier_wins(embedded, monkeypatch):
     monkeypatch.setattr(Round, "_raise_barriers", close_first)
     saga = silent_saga(thread, 0.5)
     write(thread, "k")
+    clock.skip(1)
     eventually(lambda: closed)
     send(store, saga.id, "ask", until=store.clock.now() + 60)
     assert ending(store, saga.id).reason == "it was closed"
@@ -226,6 +234,7 @@ def test_a_saga_in_a_redo_goes_when_the_recovery_is_undone(embedded):
     assert swarm.state() == {"p": {"k": 1}}
 
 
+@pytest.mark.servers
 def test_with_no_replayer_the_error_says_so_and_the_saga_is_taken_back_later(make_world):
     world = make_world("servers", services=["journal"])
     thread = world.swarm.thread("a")
@@ -280,7 +289,7 @@ def test_an_undo_may_use_the_loops_own_threads(embedded):
         async with unpoison.connect_async() as swarm:
             cancelled, thread = [], swarm.thread("a")
 
-            @swarm.effect(key=str, undo=lambda record: asyncio.to_thread(cancelled.append, record.key), timeout=5)
+            @swarm.effect(key=str, undo=lambda record: asyncio.to_thread(cancelled.append, record.key))
             async def book(flight): ...
 
             with pytest.raises(LookupError) as failure:

@@ -221,6 +221,7 @@ with unpoison.connect() as swarm:
 """
 
 
+@pytest.mark.slow
 def test_processes_share_an_embedded_folder(embedded):
     workers = [subprocess.Popen([sys.executable, "-c", WORKER], env=embedded.environ()) for _ in range(3)]
     swarm, recoveries = embedded.swarm, 0

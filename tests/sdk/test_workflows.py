@@ -92,10 +92,12 @@ def test_with_no_checkpoint_the_partial_results_are_reported(embedded):
 
 
 @pytest.mark.parametrize("point", ["in_the_stage", "before_the_close"])
-def test_a_new_process_resumes_after_the_dead_one_is_cleaned_up(embedded, point):
+def test_a_new_process_resumes_after_the_dead_one_is_cleaned_up(embedded, clock, point):
     program = f"""
 import os, unpoison
 from unpoison.sdk.saga import Saga
+from unpoison.storage.clock import Clock
+Clock.now = lambda clock: {clock.now()}  # So the lease starts to run only once this process is dead.
 def second(attempt):
     with attempt.thread.step() as step:
         step.incr("half")
@@ -110,6 +112,7 @@ unpoison.connect().workflow("w", [first, unpoison.Stage(second, strategies=["a",
     def second(attempt):
         attempt.state.update(second=attempt.strategy, found=embedded.swarm.state("w"))
 
+    clock.start()
     outcome = embedded.swarm.workflow("w", [setting("first", "again"), Stage(second, strategies=["a", "b", "c"])])
     assert outcome.state == {"first": None, "second": "c", "found": {}}
 
@@ -161,6 +164,7 @@ def log_bytes(store):
 
 
 @pytest.mark.parametrize(("count", "keep"), [(1000, None), (200, 3)])
+@pytest.mark.slow
 def test_storage_grows_linearly(embedded, count, keep):
     swarm, sizes, earlier_seen = embedded.swarm, [], set()
 
@@ -223,7 +227,7 @@ def test_async_stages_and_judges_and_a_cancelled_run(world):
     asyncio.run(main())
 
 
-def test_misuse_is_refused(embedded):
+def test_misuse_is_refused(embedded, clock):
     async def later(attempt): ...
 
     swarm = embedded.swarm

@@ -16,6 +16,8 @@ from support.worlds import eventually
 from unpoison.devstack.programs import path_with_bubblewrap
 from unpoison.sdk.workspace.tree import from_keys
 
+pytestmark = pytest.mark.servers
+
 FOLDER = {"v": 1, "type": "folder"}
 
 
@@ -138,8 +140,8 @@ def test_the_host_is_out_of_reach(embedded, tmp_path, monkeypatch):
 
 
 def test_no_process_outlives_its_run(embedded, sleeper):
-    with opened(embedded, seconds=0.5) as box:
-        with pytest.raises(unpoison.Refused, match=r"time limit of 0\.5 s") as failure:
+    with opened(embedded, seconds=5) as box:
+        with pytest.raises(unpoison.Refused, match=r"time limit of 5 s") as failure:
             box.run(sh(f"setsid sleep {sleeper} & echo started; sleep {sleeper}"))
         assert (failure.value.exit_code, failure.value.output) == (None, "started\n")
     with opened(embedded) as box:

@@ -52,7 +52,7 @@ class Referee:
         self._layout, self._records = run.log.layout, run.log.records["actions"]
         self._model = _Model(self._layout.shard_of)
         self._moments = [[self._model.now()] for _ in self._records]  # For each shard, by position.
-        self._removed = {}  # By command.
+        self._removed, self._warnings = {}, {}  # By command.
         names = sorted(name for name in run.objects.data if name.startswith("outcomes/"))
         outcomes = [json.loads(zstandard.decompress(run.objects.data[name])) for name in names]
         self._seen.update(f"round: {outcome['kind']}" for outcome in outcomes)
@@ -137,7 +137,7 @@ class Referee:
                 model.undo(name)
                 return
             named = [action.ref for action, _ in model.log if action.id in command["actions"]]
-            removed, _ = model.recover(name, named, command["reach"])
+            removed, _, self._warnings[name] = model.recover(name, named, command["reach"])
             expect("complete and minimal", sorted(members), sorted(model.standing[name].members), f"{name}'s set")
             if len(removed) > command.get("max_removed", len(removed)):
                 raise Broken("true report", f"{command} removed {len(removed)} actions")
@@ -148,3 +148,7 @@ class Referee:
             self._seen[f"command {event['status']}"] += 1
             removed = sorted(event["removed"]) if event["status"] == "done" else None
             expect("true report", removed, self._removed.get(event["id"]), f"what was removed according to {event}")
+            if event["status"] == "done" and not any("lacks the details" in text for text in event["warnings"]):
+                warned = [text for text in event["warnings"] if "already hold out" in text]
+                expect("true report", warned, self._warnings.get(event["id"], []), f"the warning in {event}")
+                self._seen["warning of an overlap"] += bool(warned)

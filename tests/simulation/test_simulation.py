@@ -24,11 +24,16 @@ CASES = [
     *("two live journals", "two live snapshotters", "two live replayers", "commit moved", "commit unstaged"),
     *(f"round: {kind}" for kind in ("recover", "undo", "extend", "prune", "aborted")),
     *(f"verdict: {kind}" for kind in ("applied", "duplicate", "invalid", "tainted")),
-    *("strategy: replay", "strategy: rollback", "command done", "command failed"),
+    *("strategy: replay", "strategy: rollback", "command done", "command failed", "warning of an overlap"),
 ]
 
 
+def test_a_few_seeds_keep_every_promise():
+    assert sum(simulate(seed).faults.fired["round: recover"] for seed in range(20))
+
+
 @pytest.mark.parametrize("seeds", BLOCKS, ids=lambda seeds: f"{seeds[0]}-{seeds[-1]}")
+@pytest.mark.slow
 def test_seeds_keep_every_promise(seeds):
     fired = Counter()
     for seed in seeds:
@@ -47,6 +52,7 @@ def breaks(seeds, *, wrong_answer):
 
 
 @pytest.mark.parametrize("mutant", MUTANTS)
+@pytest.mark.slow
 def test_leaving_out_a_rule_breaks_a_promise(mutant):
     with pytest.MonkeyPatch.context() as patch:
         MUTANTS[mutant](patch)
@@ -56,6 +62,7 @@ def test_leaving_out_a_rule_breaks_a_promise(mutant):
     simulate(seed)
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_exactly_whatever_the_hash_seed():
     code = "from simulation.run import simulate; print([simulate(seed).fingerprint for seed in range(8)])"
     env = os.environ | {"PYTHONHASHSEED": "1"}

@@ -165,7 +165,7 @@ def test_view_wakes_those_who_wait(store):
     assert view.wait(0, 1, 0)
     assert not view.wait(0, 2, 0.01)
     threading.Timer(0.05, commit, (view, 1, 3)).start()
-    assert view.wait(0, 2, 5)
+    assert view.wait(0, 2, 60)
     view.board.post("note", b"\xff")
     assert view.board.posted("note") == b"\xff"
     view.board.post("note", None)

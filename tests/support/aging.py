@@ -1,8 +1,8 @@
 """A swarm whose history grows old when the test says so."""
 
+from support.clocks import WallClock
 from support.worlds import action, eventually
 from unpoison.history.round_store import RoundStore
-from unpoison.storage.clock import Clock
 
 WINDOW = 1000
 
@@ -11,8 +11,8 @@ class Aging:
     """A swarm with retention, whose wall clock the test moves on."""
 
     def __init__(self, make_world, mode, monkeypatch):
-        self.skipped, now = 0, Clock.now
-        monkeypatch.setattr(Clock, "now", lambda clock: now(clock) + self.skipped)
+        self.clock = WallClock(monkeypatch)
+        self.clock.start()
         self.world = make_world(mode, retention_seconds=WINDOW, shards=2, snapshot_seconds=10**9)
         self.swarm, self.store, self.count = self.world.swarm, self.world.store, 0
 
@@ -33,7 +33,7 @@ class Aging:
 
         def skip(seconds):
             marks = store.objects.names("marks")
-            self.skipped += seconds
+            self.clock.skip(seconds)
             eventually(lambda: store.objects.names("marks")[-1:] != marks[-1:])
 
         def deleted():
@@ -44,7 +44,7 @@ class Aging:
             ]
             return all(min(horizon[shard], snapshots[shard]) >= positions[shard] for shard in (0, 1))
 
-        eventually(deleted, 60)
+        eventually(deleted)
         skip(WINDOW / 2)
 
     def lineage(self):

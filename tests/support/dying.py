@@ -9,8 +9,11 @@ from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+import pytest
+
+from support.clocks import wait_out_slow_rounds
 from support.paths import ROOT
-from support.worlds import eventually
+from support.worlds import PATIENCE, eventually
 from unpoison.client import admin
 from unpoison.core.progress import quiet
 from unpoison.records import effects
@@ -70,6 +73,9 @@ class Case:
         """The id is fixed, so sending it again finishes the same recovery."""
         return admin.send(shop.swarm._store, {"id": self.name, "command": "recover", "actions": [shop.poison]}, quiet)
 
+    def queue(self, store):
+        return [compensation for compensation in effects.queue(store) if compensation.recovery == self.name]
+
     def compensated(self, swarm):
         store = swarm._store
         keys = (f"{self.name}/refund/{order}" for order, item in self.orders.items() if item == "lamp")
@@ -99,24 +105,27 @@ def arm(store, client, thread, point, pipe):
     """Report each point that the thread reaches, such as `("after append actions", 2)`, and die at `point`.
 
     Each kind of step has its own count, so a progress event more or less cannot shift a kill past another step.
+    Returns a lock that the thread holds from before each step until after it.
     """
-    counts = Counter()
+    counts, stepping = Counter(), threading.RLock()
 
     def reach(label):
-        if threading.current_thread().name == thread:
-            counts[label] += 1
-            pipe.send((label, counts[label]))
-            if (label, counts[label]) == point:
-                os.kill(os.getpid(), signal.SIGKILL)
+        counts[label] += 1
+        pipe.send((label, counts[label]))
+        if (label, counts[label]) == point:
+            os.kill(os.getpid(), signal.SIGKILL)
 
     def wrap(owner, name):
         real = getattr(owner, name)
 
         def wrapper(*arguments, **named):
+            if threading.current_thread().name != thread:
+                return real(*arguments, **named)
             label = name if name == "stage" else f"{name} {arguments[0].split('/')[0].split(':')[0]}"
-            reach(f"before {label}")
-            result = real(*arguments, **named)
-            reach(f"after {label}")
+            with stepping:
+                reach(f"before {label}")
+                result = real(*arguments, **named)
+                reach(f"after {label}")
             return result
 
         setattr(owner, name, wrapper)
@@ -126,10 +135,25 @@ def arm(store, client, thread, point, pipe):
     wrap(store.view, "stage")
     wrap(store.board, "post")
     wrap(client, "send")
+    return stepping
+
+
+def _in_step_with_the_replayer(case, store, client):
+    """Each reversal waits for the one before it to leave the queue, so every run posts the queue equally often."""
+    real, left = client.send, [list(case.orders.values()).count("lamp")]
+
+    def send(kind, key, **body):
+        if kind == "reversals":
+            eventually(lambda: len(case.queue(store)) <= left[0])
+            left[0] -= 1
+        return real(kind, key, **body)
+
+    client.send = send
 
 
 def _live(case, point, pipe):
     os.environ.update(case.env)
+    wait_out_slow_rounds(pytest.MonkeyPatch())
     with case.connected() as swarm:
         client = outside.Client(case.port)
         shop = case.shop(swarm, client)
@@ -137,13 +161,15 @@ def _live(case, point, pipe):
         if case.role != "agent":
             shop.serve(case.orders)
             eventually(lambda: effects.compensations_posted(swarm._store))
-        arm(swarm._store, client, THREADS[case.role], point, pipe)
+            _in_step_with_the_replayer(case, swarm._store, client)
+        stepping = arm(swarm._store, client, THREADS[case.role], point, pipe)
         if case.role == "agent":
             shop.serve(case.orders)
         else:
             case.recover(shop)
-            eventually(lambda: case.compensated(swarm))
-        os._exit(0)
+            eventually(lambda: case.compensated(swarm) and not case.queue(swarm._store))
+        with stepping:
+            os._exit(0)
 
 
 def _race(case, start, pipe):
@@ -151,9 +177,9 @@ def _race(case, start, pipe):
     with case.connected() as swarm:
         shop = case.shop(swarm)
         for order, item in case.orders.items():
-            start.wait(30)
+            start.wait(PATIENCE)
             shop.serve({order: item})
-        start.wait(30)
+        start.wait(PATIENCE)
         case.recover(shop)
         eventually(lambda: case.compensated(swarm))
 
@@ -173,7 +199,7 @@ def child(target, *arguments):
 def kill_at(case, point):
     """The points that the child reached, and whether it was killed. If not, it got to its end."""
     with child(_live, case, point) as (process, pipe):
-        process.join(60)
+        process.join(PATIENCE)
         assert process.exitcode in (0, -signal.SIGKILL)
         reached = []
         while pipe.poll():
@@ -188,5 +214,5 @@ def race(case):
     start = processes.Barrier(2)
     with child(_race, case, start) as (first, _), child(_race, case, start) as (second, _):
         for process in (first, second):
-            process.join(60)
+            process.join(PATIENCE)
             assert process.exitcode == 0

@@ -41,3 +41,7 @@ def spread(swarm):
 def register(swarm, *handlers):
     for handler in handlers:
         swarm.on_redo(handler.__name__)(handler)
+
+
+def counts(first, end):
+    return [action(f"a{n}", "p", ("incr", "n", 1)) for n in range(first, end)]

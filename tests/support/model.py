@@ -262,10 +262,19 @@ class Model:
     # Rounds
 
     def plan(self, named, reach):
-        """What a recovery would remove, and what it would change."""
+        """What a recovery would remove, what it would change, and what it would warn of."""
         members = self.closure(named, reach)
         after = self.state(Moment(len(self.log), self.held() | members))
-        return self.accepted(members), changes(self.state(), after)
+        removed = self.accepted(members)
+        return removed, changes(self.state(), after), self._warnings(removed)
+
+    def _warnings(self, removed):
+        if not (already := self.held().intersection(removed)):
+            return []
+        return [
+            f"earlier recoveries already hold out {len(already):,} of these {len(removed):,} actions. "
+            "Those come back only when every recovery that holds them is undone."
+        ]
 
     def recover(self, name, named, reach):
         """Make a recovery, and return its plan."""

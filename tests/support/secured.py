@@ -10,7 +10,7 @@ from minio import MinioAdmin
 from minio.credentials import StaticProvider
 
 from support.paths import manual_page
-from support.worlds import eventually
+from support.worlds import PATIENCE, eventually
 from unpoison.devstack import ports
 from unpoison.devstack.ports import HOST
 from unpoison.devstack.stack import LocalStack
@@ -135,9 +135,11 @@ class Secured:
         ]
         for request, items in ((client.alter_user_scram_credentials, logins), (client.create_acls, rules)):
             for answer in request(items).values():
-                answer.result(30)
+                answer.result(PATIENCE)
         everything = admin.AclBindingFilter("any", None, "any", None, None, "any", "any")
-        eventually(lambda: len(client.describe_acls(everything).result(30)) == len(rules), what="the broker's rules")
+        eventually(
+            lambda: len(client.describe_acls(everything).result(PATIENCE)) == len(rules), what="the broker's rules"
+        )
 
     def grant_minio(self):
         root = StaticProvider(self.state.access_key, self.state.secret_key)

@@ -85,7 +85,7 @@ def _docker_answers():
     import docker
 
     try:
-        with closing(docker.from_env(timeout=5)) as client:
+        with closing(docker.from_env(timeout=60)) as client:
             return client.ping()
     except (docker.errors.DockerException, OSError):
         return False

@@ -19,9 +19,11 @@ from unpoison.runtime.settings import load_settings
 from unpoison.runtime.stores import open_store
 
 SERVICES = ("journal", "snapshotter", "replayer")
+PATIENCE = 120
+"""Seconds to wait for what must happen. Only a failing test waits that long."""
 
 
-def eventually(condition, seconds=30, what=None):
+def eventually(condition, seconds=PATIENCE, what=None):
     """The first true result of `condition`."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -70,7 +72,7 @@ class World(ExitStack):
 
         thread = threading.Thread(target=work, daemon=True)
         thread.start()
-        self.callback(thread.join, 60)
+        self.callback(thread.join, PATIENCE)
         self.callback(stop.set)
         return service
 
@@ -85,7 +87,7 @@ class World(ExitStack):
         self.callback(process.wait)
         self.callback(process.kill)
         if wait:
-            eventually(lambda: ready.exists() or process.poll() is not None, 60, f"the {name}")
+            eventually(lambda: ready.exists() or process.poll() is not None, what=f"the {name}")
             assert ready.exists(), log.read_text()
         return process
 

@@ -5,6 +5,7 @@ import math
 import socket
 import subprocess
 import sys
+from dataclasses import replace
 
 import msgspec
 import psutil
@@ -14,7 +15,7 @@ from filelock import FileLock
 
 import unpoison
 from support.aging import Aging
-from support.worlds import action, eventually
+from support.worlds import PATIENCE, action, eventually
 from unpoison.core.errors import Unavailable, UnpoisonError
 from unpoison.records.findings import read_findings
 from unpoison_detector import Detector, checkpoint
@@ -202,10 +203,10 @@ def test_a_finding_outlives_a_failed_write(embedded, monkeypatch, landed):
 
 
 def test_the_wait_for_a_stuck_detector_ends(make_world):
-    world = make_world("embedded", timeout_seconds=0.3)
+    world = make_world("embedded")
     with FileLock(world.folder / "swarm" / "detector.lock"), pytest.raises(Unavailable, match="1 records unchecked"):
         append(world.store, *usual(1))
-        read_findings(world.store)
+        read_findings(replace(world.store, timeout_seconds=0.3))
 
 
 def test_a_bad_config_stops_the_start(make_world, tmp_path):
@@ -227,6 +228,7 @@ print({{'faust', 'onnxruntime', 'unpoison_detector'}} & set(sys.modules))
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{'unpoison_detector'}"
 
 
+@pytest.mark.servers
 def test_on_kafka_through_a_restart_and_a_kill(make_world, config, tmp_path, monkeypatch):
     config.write_text(config.read_text() + 'off = ["shape", "injection"]\n')
     world = make_world("servers", config=config, services=["journal"])
@@ -246,7 +248,7 @@ def test_on_kafka_through_a_restart_and_a_kill(make_world, config, tmp_path, mon
     assert flagged(store) == [("shape", "schema")]
     assert [one for one in psutil.Process(detector.pid).net_connections() if one.status == "LISTEN"] == []
     detector.terminate()
-    assert detector.wait(20) == 0
+    assert detector.wait(PATIENCE) == 0
     assert [line.split(": ", 1)[1] for line in detector.log.read_text().splitlines()] == ["ready"]
 
     producer = Producer({"bootstrap.servers": world.settings.kafka, "transactional.id": world.name})
@@ -282,6 +284,7 @@ def test_on_kafka_through_a_restart_and_a_kill(make_world, config, tmp_path, mon
     assert list(cwd.iterdir()) == []
 
 
+@pytest.mark.slow
 def test_kafka_down_at_start_is_one_line(embedded):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

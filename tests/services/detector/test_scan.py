@@ -2,6 +2,8 @@
 
 import json
 import math
+import os
+import sys
 
 import pytest
 
@@ -134,19 +136,21 @@ def check(action):
 """
 
 
+@pytest.mark.slow
 def test_own_checks_that_flag_raise_or_hang(embedded, config, tmp_path):
     (tmp_path / "mine.py").write_text(PLUGIN)
     (info := tmp_path / "mine-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: mine\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[unpoison.checks]\nmine = mine:check\nbroken = absent:check\n")
-    config.write_text(config.read_text() + "check_seconds = 1\noff = ['injection']\n")
+    config.write_text(config.read_text() + "check_seconds = 5\noff = ['injection']\n")
     text = lines(*(result(id, id) for id in ("raise", "hang", "exit", "odd", "good", "bad")), result("nan", math.nan))
-    found = embedded.cli("scan", "-", "--json", input=text, UNPOISON_CONFIG=str(config), PYTHONPATH=str(tmp_path)).json
+    path = os.pathsep.join([str(tmp_path), *sys.path])
+    found = embedded.cli("scan", "-", "--json", input=text, UNPOISON_CONFIG=str(config), PYTHONPATH=path).json
     assert [(one["action"], one["check"]) for one in found["findings"]] == [
         *((id, "mine.failed") for id in ("raise", "hang", "exit", "odd")),
         *(("bad", "mine"), ("nan", "outlier"), ("nan", "mine.failed")),
     ]
-    assert "no answer in 1 s" in found["findings"][1]["reason"]
+    assert "no answer in 5 s" in found["findings"][1]["reason"]
     assert ["the check broken" in notice for notice in found["warnings"]] == [True]
 
 

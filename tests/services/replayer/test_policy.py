@@ -11,7 +11,7 @@ import pytest
 import redis
 
 import unpoison
-from support.worlds import action, eventually
+from support.worlds import PATIENCE, action, eventually
 from unpoison.client import admin
 from unpoison.core.errors import Refused, Rejected, Tainted, Unavailable, UnpoisonError
 from unpoison.core.findings import Finding, finding_id
@@ -31,6 +31,12 @@ from unpoison_replayer.policy.config import load_policy
 SCHEMA = '[tools.rate.schema]\ntype = "number"\nmaximum = 10\n'
 QUARANTINE = '[policy.outlier]\naction = "quarantine"\nmin_score = 0.5\n'
 RECOVER = '[policy.outlier]\naction = "recover"\nmin_score = 0.9\nmax_removed = 2\nmax_per_hour = 2\n'
+
+
+@pytest.fixture(autouse=True)
+def patient(monkeypatch):
+    """A list of findings waits for the rules to be applied, however slow the replayer is."""
+    monkeypatch.setattr("unpoison.records.findings._RULES_SECONDS", PATIENCE)
 
 
 @pytest.fixture
@@ -103,6 +109,7 @@ class Bank:
         return {request.key: approvals.held_by(store, request) for request in approvals.waiting(store)}
 
 
+@pytest.mark.servers
 def test_on_kafka_a_payment_that_rests_on_poison_waits_for_a_person(make_world, config):
     config.write_text(SCHEMA + '[policy.schema]\naction = "quarantine"\n')
     world = make_world("servers", config=config)
@@ -118,23 +125,24 @@ def test_on_kafka_a_payment_that_rests_on_poison_waits_for_a_person(make_world, 
     assert swarm.state("quotes/gbp") == {"k": 900_000}
 
     eur, gbp, chf = (bank.pay_after_reading(currency, f"quotes/{currency}") for currency in ("eur", "gbp", "chf"))
-    chf.result(30)
+    chf.result(PATIENCE)
     holds = {currency: [finding_id(f"rates/{currency}", currency, "schema")] for currency in ("eur", "gbp")}
     eventually(lambda: bank.held() == holds, what="two held payments")
     assert bank.paid == ["chf"]
 
     world.command("dismiss", finding=holds["eur"][0], why="the euro did rise")
-    eur.result(30)
+    eur.result(PATIENCE)
     assert not gbp.done()
     swarm.recover(["gbp"])
     with pytest.raises(Tainted):
-        gbp.result(30)
+        gbp.result(PATIENCE)
     assert bank.paid == ["chf", "eur"]
     assert states(swarm) == {"eur": "dismissed", "gbp": "recovered"}
     assert (swarm.state("quotes/eur"), swarm.state("quotes/gbp")) == ({"k": 1100}, {})
     eventually(lambda: quarantine.all_clear(store))
 
 
+@pytest.mark.servers
 def test_a_hold_outlives_the_board_and_the_replayer(make_world, config):
     config.write_text(QUARANTINE)
     world = make_world("servers", config=config, services=["journal"])
@@ -154,7 +162,7 @@ def test_a_hold_outlives_the_board_and_the_replayer(make_world, config):
         early = bank.pay_after_reading("early", "bad")
         step_until(lambda service: bank.held() == {"early": [finding]})
     with redis.from_url(world.settings.redis.get_secret_value()) as client:
-        assert client.delete(store.view._board) == 1
+        assert client.delete(store.board.key) == 1
     late, clean = bank.pay_after_reading("late", "bad"), bank.pay_after_reading("clean", "good")
     eventually(lambda: bank.held() == {"early": [], "late": [], "clean": []})
     assert bank.paid == []
@@ -170,12 +178,12 @@ def test_a_hold_outlives_the_board_and_the_replayer(make_world, config):
 
 def test_with_no_quarantine_an_effect_asks_nobody(embedded):
     bank = Bank(embedded.swarm)
-    bank.pay_after_reading("o1", "p").result(30)
+    bank.pay_after_reading("o1", "p").result(PATIENCE)
     assert bank.paid == ["o1"]
     assert list(browse(embedded.store, embedded.store.catch_up(), APPROVALS)) == []
 
 
-def test_a_held_effect_times_out_and_a_read_of_the_overwritten_key_is_free(make_world):
+def test_a_held_effect_times_out_and_a_read_of_the_overwritten_key_is_free(make_world, clock):
     world = make_world("embedded", approval_seconds=2)
     swarm, bank = world.swarm, Bank(world.swarm)
     write(swarm, "bad")
@@ -183,9 +191,10 @@ def test_a_held_effect_times_out_and_a_read_of_the_overwritten_key_is_free(make_
     held = bank.pay_after_reading("held", "bad")
     eventually(lambda: bank.held() == {"held": [finding]})
     swarm.publish([action("mended", "bad", ("set", "k", 2))])
-    bank.pay_after_reading("free", "bad").result(30)
+    bank.pay_after_reading("free", "bad").result(PATIENCE)
+    clock.skip(3)
     with pytest.raises(Rejected, match=f"dropped after 2 s.*{finding}"):
-        held.result(30)
+        held.result(PATIENCE)
     assert (bank.paid, bank.held()) == (["free"], {})
 
 
@@ -197,12 +206,13 @@ def test_a_quarantined_action_is_not_pruned(embedded, monkeypatch):
     with unpoison.connect() as swarm:
         store, rounds = swarm._store, RoundStore(swarm._store)
         for number in range(4):  # Each takes a turn of the replayer's chores, which include pruning.
-            Bank(swarm).pay_after_reading(f"o{number}", "good").result(30)
+            Bank(swarm).pay_after_reading(f"o{number}", "good").result(PATIENCE)
         assert rounds.refresh().prunes == []
         admin.send(store, {"id": "d", "command": "dismiss", "finding": finding}, quiet)
         eventually(lambda: rounds.refresh().prunes)
 
 
+@pytest.mark.slow
 def test_the_commands(embedded):
     swarm, bank = embedded.swarm, Bank(embedded.swarm)
     write(swarm, "bad")
@@ -223,7 +233,7 @@ def test_the_commands(embedded):
             embedded.command(command, **fields)
     embedded.command("reject", request=request.id, why="not today")
     with pytest.raises(Rejected, match="not today"):
-        payment.result(30)
+        payment.result(PATIENCE)
     assert embedded.command("flag", action="bad")["state"] == "quarantined"
     embedded.command("dismiss", finding=finding, why="checked")
     (one,) = embedded.cli("findings", "--all", "--json").json["findings"]
@@ -291,10 +301,11 @@ def test_an_interrupted_automatic_recovery_runs_once_after_a_restart(make_world,
 
     with monkeypatch.context() as patch:
         patch.setattr(Replayer, "_recover", down)
+        patch.setattr("unpoison.records.findings._RULES_SECONDS", 0)
         with process(config, RECOVER) as swarm:
             write(swarm, "bad")
             find(swarm, "bad")
-            assert tried.wait(30) and states(swarm) == {"bad": "quarantined"}
+            assert tried.wait(PATIENCE) and states(swarm) == {"bad": "quarantined"}
     with process(config, RECOVER) as swarm:
         settles(swarm, bad="recovered")
         assert len(swarm.history()) == 1
@@ -309,7 +320,7 @@ def hook(monkeypatch):
         def do_POST(self):
             body = self.rfile.read(int(self.headers["Content-Length"] or 0))
             server.got.append((self.path, self.headers["Authorization"], json.loads(body or "{}")))
-            server.open.wait(30)
+            server.open.wait(PATIENCE)
             self.send_response(server.statuses.pop(0) if server.statuses else 200)
             self.send_header("Location", "/elsewhere")
             self.end_headers()
