@@ -18,7 +18,7 @@ from hypothesis import HealthCheck, given, note, settings
 from hypothesis import strategies as st
 
 from support.clocks import wait_out_slow_rounds
-from support.model import APPLIED, DUPLICATE, INVALID, REACHES, TAINTED, Action, Model, Read, exact
+from support.model import APPLIED, DUPLICATE, INVALID, REACHES, TAINTED, Action, Model, Read, exact, without_examples
 from unpoison.core.commands import Target
 from unpoison.core.verdicts import Verdict
 from unpoison.history import lineage, rollback, round_parts, snapshot_builder, snapshots
@@ -128,7 +128,7 @@ def assert_same_plan(plan, removed, changes, warnings):
     assert sorted(plan["removed"]) == sorted(identity for _, identity in removed)
     assert len(plan["changes"]) == len(changes)
     assert exact({(change.pop("partition"), change.pop("key")): change for change in plan["changes"]}) == exact(changes)
-    assert plan["warnings"] == warnings
+    assert without_examples(plan["warnings"]) == warnings
 
 
 class History:

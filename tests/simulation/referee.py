@@ -9,7 +9,7 @@ import json
 
 import zstandard
 
-from support.model import APPLIED, DUPLICATE, TAINTED, Action, Model, Moment, Read, exact
+from support.model import APPLIED, DUPLICATE, TAINTED, Action, Model, Moment, Read, exact, without_examples
 
 
 class Broken(AssertionError):
@@ -149,6 +149,6 @@ class Referee:
             removed = sorted(event["removed"]) if event["status"] == "done" else None
             expect("true report", removed, self._removed.get(event["id"]), f"what was removed according to {event}")
             if event["status"] == "done" and not any("lacks the details" in text for text in event["warnings"]):
-                warned = [text for text in event["warnings"] if "already hold out" in text]
+                warned = without_examples(text for text in event["warnings"] if text.startswith(("earlier", "left")))
                 expect("true report", warned, self._warnings.get(event["id"], []), f"the warning in {event}")
-                self._seen["warning of an overlap"] += bool(warned)
+                self._seen["warning of an overlap"] += any("already hold out" in text for text in warned)

@@ -16,6 +16,7 @@ product, and it is slow on purpose.
 """
 
 import math
+import re
 from dataclasses import dataclass, field
 
 REACHES = ("only", "data", "context", "partition")
@@ -133,6 +134,10 @@ def changes(before, after):
                 sides = {"before": old, "after": new}
                 found[partition, key] = {name: s[key] for name, s in sides.items() if key in s}
     return found
+
+
+def without_examples(warnings):
+    return [re.sub(r", such as [^.]*", "", text) for text in warnings]
 
 
 class Model:
@@ -266,15 +271,20 @@ class Model:
         members = self.closure(named, reach)
         after = self.state(Moment(len(self.log), self.held() | members))
         removed = self.accepted(members)
-        return removed, changes(self.state(), after), self._warnings(removed)
+        return removed, changes(self.state(), after), list(self._warnings(named, removed))
 
-    def _warnings(self, removed):
-        if not (already := self.held().intersection(removed)):
-            return []
-        return [
-            f"earlier recoveries already hold out {len(already):,} of these {len(removed):,} actions. "
-            "Those come back only when every recovery that holds them is undone."
-        ]
+    def _warnings(self, named, removed):
+        """Without the examples that a warning gives, as any would do."""
+        if already := self.held().intersection(removed):
+            yield (
+                f"earlier recoveries already hold out {len(already):,} of these {len(removed):,} actions. "
+                "Those come back only when every recovery that holds them is undone."
+            )
+        if left := self.accepted(self.closure(named, "context") - self.held() - set(removed)):
+            yield (
+                f"left in place: {len(left):,} of the actions that depend on the poison. "
+                "Reach `context`, with no key ignored, would take them."
+            )
 
     def recover(self, name, named, reach):
         """Make a recovery, and return its plan."""
