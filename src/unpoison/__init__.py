@@ -19,11 +19,13 @@ if TYPE_CHECKING:
     from unpoison.core.plans import Plan as Plan
     from unpoison.core.plans import Report as Report
     from unpoison.core.prices import price as price
+    from unpoison.recovery.judges.evidence import Evidence as Evidence
+    from unpoison.recovery.judges.evidence import Work as Work
     from unpoison.runtime.connection import connect as connect
     from unpoison.runtime.connection import connect_async as connect_async
-    from unpoison.sdk.aio import AsyncStep as AsyncStep
     from unpoison.sdk.aio import AsyncSwarm as AsyncSwarm
     from unpoison.sdk.aio import AsyncThread as AsyncThread
+    from unpoison.sdk.step import AsyncStep as AsyncStep
     from unpoison.sdk.step import Step as Step
     from unpoison.sdk.swarm import Swarm as Swarm
     from unpoison.sdk.thread import Thread as Thread
@@ -38,9 +40,10 @@ _MODULES = {
     "core.fold": ("ABSENT",),
     "core.plans": ("Plan", "Report"),
     "core.prices": ("price",),
+    "recovery.judges.evidence": ("Evidence", "Work"),
     "runtime.connection": ("connect", "connect_async"),
-    "sdk.aio": ("AsyncStep", "AsyncSwarm", "AsyncThread"),
-    "sdk.step": ("Step",),
+    "sdk.aio": ("AsyncSwarm", "AsyncThread"),
+    "sdk.step": ("AsyncStep", "Step"),
     "sdk.swarm": ("Swarm",),
     "sdk.thread": ("Thread",),
     "sdk.workflow.stages": ("Attempt", "Stage"),

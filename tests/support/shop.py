@@ -1,39 +1,50 @@
-"""An agent whose work reaches the outside."""
+"""A few agents around one exchange rate, for the tests of keeping, amending and healing."""
 
-from support.worlds import action
+from collections import Counter
 
 
 class Shop:
-    """Registers a reversible and an irreversible effect, and notes all that reaches the outside."""
+    def __init__(self, swarm):
+        self.swarm, self.runs, self.paid, self.refunded, self.mailed = swarm, Counter(), [], [], []
+        self.pay = swarm.effect(key=lambda order, amount: f"pay:{order}", undo=self.refunded.append, name="pay")(
+            self._pay
+        )
+        self.mail = swarm.effect(key=lambda order: f"mail:{order}", name="mail")(
+            lambda order: self.mailed.append(order)
+        )
+        self.handlers = {}
+        self.teach(
+            "quote", lambda step: step.set(f"quote/{step.input}", step.input * step.get("eur", partition="rates"))
+        )
+        self.teach("check", lambda step: step.set("has rate", step.get("eur", partition="rates") is not None))
+        self.teach("copy", lambda step: step.set(f"copy/{step.input}", step.get(step.input, partition="acme")))
 
-    def __init__(self, swarm, **options):
-        self.swarm, self.outside, self.undone = swarm, [], []
+    def _pay(self, order, amount):
+        self.paid.append((order, amount))
+        return f"receipt {order}"
 
-        @swarm.effect(key=lambda order, cents: f"refund:{order}", undo=self.reverse, **options)
-        def refund(order, cents):
-            self.outside.append(("refund", order, cents))
-            return {"receipt": order}
+    def teach(self, name, work):
+        """One function is both the step and its handler. `runs` counts only the rehearsals and redos."""
+        self.handlers[name] = work
 
-        @swarm.effect(key=lambda order: f"email:{order}")
-        def email(order):
-            self.outside.append(("email", order))
+        @self.swarm.on_redo(name)
+        def handler(step):
+            self.runs[step.id] += 1
+            work(step)
 
-        self.refund, self.email = refund, email
-
-    def reverse(self, record):
-        self.undone.append(record)
-
-    def serve(self, order, thread=None):
-        with (thread or self.swarm.thread("clerk")).step("serve", input=order) as step:
-            step.set(order, self.refund(order, step.get("cents", partition="prices")))
-            self.email(order)
+    def feed(self, value=1100, id="poison", thread=None):
+        with (thread or self.swarm.thread("feed")).step("fetch", partition="rates", id=id) as step:
+            step.set("eur", value)
+            step.output = value
         return step.id
 
+    def do(self, name, id, input=None, thread=None, partition="acme"):
+        with (thread or self.swarm.thread("clerk")).step(name, partition=partition, id=id, input=input) as step:
+            self.handlers[name](step)
+        return step.id
 
-def poisoned_shop(world, **options):
-    world.swarm.publish([action("a0", "prices", ("set", "cents", 5)), action("p", "prices", ("set", "cents", 500))])
-    return Shop(world.swarm, **options)
+    def heal(self, value=2, **options):
+        return self.swarm.heal(["poison"], correct={"poison": value}, **options)
 
-
-def states(swarm):
-    return [(record.key, record.status, record.compensation) for record in swarm.effects()]
+    def state(self):
+        return self.swarm.state("acme")

@@ -1,6 +1,6 @@
 """The operator's side of the admin topic: send a command, and follow it to its end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from typing import Any, Literal
 
@@ -64,6 +64,12 @@ def send(store: Store, command: Mapping[str, Any], progress: Progress) -> dict[s
                     f"the replayer has said nothing of the command {identity} for {silence:.0f} s. It goes on when a "
                     "replayer is back; `unpoison history` shows whether it took effect."
                 )
+
+
+def send_unheard(store: Store, commands: Iterable[Mapping[str, Any]]) -> None:
+    """For many small commands. They have run once a command that is sent after them has."""
+    if records := [(0, None, msgspec.json.encode(command)) for command in commands]:
+        store.log.append("admin", records)
 
 
 def _require_started(store: Store, command: str) -> None:

@@ -1,7 +1,8 @@
 """Sending actions, and learning their verdicts."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -25,15 +26,34 @@ BACKLOG_RECORDS = 20_000
 _encode = msgspec.json.encode
 
 
-def record_of(store: Store, action: Action) -> Outgoing:
-    """The record for an action. Raises `Refused`, with nothing published, if a journal would find it invalid."""
+FORBIDDEN: ContextVar[Callable[[], Exception] | None] = ContextVar("unpoison_forbidden", default=None)
+"""Set while a step is rehearsed. It gives the error for code that tries to publish."""
+
+
+def _check_allowed() -> None:
+    if error := FORBIDDEN.get():
+        raise error()
+
+
+def _checked(store: Store, action: Action) -> tuple[bytes, Action]:
     try:
         data = _encode(action)
         if store.redact:
             data = redacted_record(store.redact, data)
-        decode(data, store.layout)
+        return data, decode(data, store.layout)
     except (Invalid, TypeError, UnicodeEncodeError) as error:
         raise Refused(f"the action {action.id!r:.80} is invalid: {error}; nothing was published.") from None
+
+
+def as_stored(store: Store, action: Action) -> Action:
+    """An action as it would be in the log, after the user's redact hook."""
+    return _checked(store, action)[1]
+
+
+def record_of(store: Store, action: Action) -> Outgoing:
+    """The record for an action. Raises `Refused`, with nothing published, if a journal would find it invalid."""
+    _check_allowed()
+    data, _ = _checked(store, action)
     if len(data) > blobs.INLINE_BYTES:
         data = blobs.shrink(store.objects, action.id, action.partition, action.agent, data)
     return store.layout.shard_of(action.partition), action.partition, data
@@ -91,6 +111,7 @@ class Publisher:
     """Publishes JSON objects in batches. An invalid one is published too: its links still count."""
 
     def __init__(self, store: Store) -> None:
+        _check_allowed()
         self.result = Published()
         self._store = store
         self._positions = list(store.log.ends("actions"))

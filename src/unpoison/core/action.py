@@ -57,6 +57,22 @@ class Action(Struct, omit_defaults=True, kw_only=True, gc=False):
     """For a resumed thread, the round that the view showed then. Its context is the history as of that round or later."""
     blob: str | None = msgspec.field(default=None, name="$blob")
 
+    @property
+    def is_tool_call(self) -> bool:
+        """A call of a `swarm.tool`. The handler of the step that it is part of makes it again."""
+        return self.kind == "tool_result" and self.part_of is not None and self.id.startswith(f"{self.part_of}/")
+
+    @property
+    def is_from_a_person(self) -> bool:
+        """A step that says so, or what the user said in an imported chat or to an attached graph."""
+        return self.kind == "user_input" or (self.agent == "user" and self.kind == "message")
+
+    @property
+    def is_from_a_framework(self) -> bool:
+        """Its framework keeps a copy of its content, which an amendment would not reach."""
+        numbered = self.partition.startswith("thread/") and any(op.key.startswith("run/") for op in self.ops)
+        return numbered or self.kind == "store_write"
+
     def touched(self) -> dict[str, bool]:
         """The keys written, each with whether a `set` or `delete` cut it off from its past."""
         keys: dict[str, bool] = {}

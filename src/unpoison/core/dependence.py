@@ -140,9 +140,11 @@ class Closure:
         return self._extends is None or self._extends.id not in self._recoveries.decided_by(ref)
 
     def _resumes(self, entry: Entry, found: dict[RecordRef, Cause]) -> bool:
-        """`follows` is the cause only where there is no other."""
-        extends = self._extends
-        return extends is not None and found[entry.ref].kind == "follows" and extends.lets_resume(entry.action.resumed)
+        """A resumed thread follows its refused step, but has nothing of it. `follows` is the cause only if no other is."""
+        cause = found[entry.ref]
+        if self._extends is None or cause.kind != "follows" or cause.source is None:
+            return False
+        return self._extends.lets_resume(entry.action.resumed) and not self.exposed[cause.source].accepted
 
     def _spread(self, exposed: list[Entry], decided: list[tuple[Entry, Revision | None]]) -> dict[RecordRef, Cause]:
         """What is exposed by some actions that have just been exposed, and by some that have just been decided."""

@@ -53,16 +53,29 @@ class Spread(Struct, frozen=True):
 
 
 class Explanation(Struct, frozen=True):
+    """What helps to choose between the reaches, and between a recovery and a heal."""
+
     counts: dict[Reach, int]
+    """How many actions a recovery would remove at each reach."""
+    carriers: dict[Reach, int]
+    """How many of those, beside the poison, repeat one of its numbers, ids, links, names or phrases."""
+    reruns: dict[Reach, int]
+    """About how many of them a heal would run again."""
     exposed: list[str]
-    """Steps that the plan keeps, though `context` reach would take them."""
+    """The ids of the steps that the plan leaves, though `context` reach would take them."""
     spread: list[Spread]
+    """The keys through which the poison spread most."""
     pricing: Pricing
+    """The expected cost of each reach, and the one that is recommended."""
 
 
 class Plan(Struct, kw_only=True):
+    """What a recovery, a heal or an undo would do."""
+
     reach: Reach
+    """How far the poison is followed."""
     removed: list[str]
+    """The ids of the actions that are taken out of the state."""
     restored: list[str] = []
     """What an undo makes live again."""
     kept: list[str] = []
@@ -78,18 +91,27 @@ class Plan(Struct, kw_only=True):
     left: list[str] = []
     """The ids of the actions that depend on the poison, and stay only because of a narrow reach or an ignored key."""
     changes: list[Change]
+    """Each key whose value changes."""
     steps: list[Removal]
+    """The removed actions, each with how it came to depend on the poison."""
     effects: list[EffectRecord] = []
     """What the removed steps did to the outside world, the irreversible first. For an undo, what was compensated."""
     warnings: list[str]
+    """What the operator should know before trusting the result."""
     explanation: Explanation | None = None
+    """Counts and prices at every reach. Only `plan` gives them."""
 
 
 class Report(Plan, kw_only=True):
     """A plan as it was applied."""
 
     recovery: str
+    """The recovery's id, for `undo` and `redo`."""
     strategy: Strategy
+    """How the changed keys were computed."""
     replayed: list[Replayed]
+    """With the strategy `replay`, what was read again on each shard."""
     seconds: float
+    """How long it took until the view showed the result."""
     pause_seconds: float
+    """How long agents' new steps had to wait, at most."""

@@ -1,6 +1,6 @@
 """The price of a recovery at each reach: N x R + P x F."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated, Any
 
 import msgspec
@@ -61,6 +61,8 @@ class Pricing(Struct, frozen=True):
     """The reach to choose."""
     reason: str
     """Why, in words."""
+    heal: Price | None = None
+    """In a plan, the price of a heal at reach `context`. Its steps are those that it is estimated to run again."""
 
 
 class WhatIf(Struct):
@@ -99,8 +101,8 @@ def priced(reach: Reach, measured: Sequence[Input], asked: WhatIf) -> Price:
     return Price(reach, n, r, p, f, float(f"{n.value * r.value + p.value * f.value:.12g}"))
 
 
-def choose(prices: Sequence[Price], *, in_conversation: bool) -> Pricing:
-    """The cheapest, and of equals the narrowest, unless a preference asks for `context`."""
+def choose(prices: Sequence[Price], *, in_conversation: bool, leaving: Collection[Reach] = ()) -> Pricing:
+    """The cheapest, and of equals the narrowest, unless a preference asks for `context`. Never one of `leaving`."""
     prices = sorted(prices, key=lambda price: REACHES.index(price.reach))
     cheapest = min(prices, key=lambda price: price.expected)
     wider = next((price for price in prices if price.reach == "context"), prices[-1])
@@ -113,6 +115,10 @@ def choose(prices: Sequence[Price], *, in_conversation: bool) -> Pricing:
             return Pricing(
                 prices, wider.reach, f"fewer than {FEW_STEPS} steps are at stake, so the wider choice is preferred"
             )
+    if cheapest.reach in leaving:
+        safe = min((price for price in prices if price.reach not in leaving), key=lambda price: price.expected)
+        reason = f"`{cheapest.reach}` costs less, but would leave known dependents, and no failure cost is set"
+        return Pricing(prices, safe.reach, reason)
     return Pricing(prices, cheapest.reach, "it has the lowest expected cost")
 
 

@@ -50,6 +50,14 @@ class Hold:
         undo = self.recovery.undo
         return self.outcome.round <= round and (undo is None or round < undo.round)
 
+    def was_live(self, action: str, resumed: int | None) -> bool:
+        """Whether a member, which a later sweep has taken, was still in the history of a thread resumed at this round."""
+        return (
+            resumed is not None
+            and resumed < self.outcome.round
+            and any(one.id == action and one.accepted for one in self.members)
+        )
+
     def span(self, shard: int) -> Span:
         """The positions at which the view showed it."""
         undo = self.recovery.undo

@@ -179,7 +179,9 @@ class RecoveryIndex:
         found: dict[str, str] = {}
         for kind, target in links(action):
             for hold in self._holds_by_id.get(target, ()):
-                if hold.stands_after(round) and _passes(hold.recovery, kind, action):
+                if hold.stands_after(round) and _passes(
+                    hold.recovery, kind, action, hold.was_live(target, action.resumed)
+                ):
                     found.setdefault(hold.recovery.id, f"it depends on {target!r}")
             for hold, revision in self.revisions.by_id.get(target, ()):
                 # A step that is redone for the recovery starts from its amendments.
@@ -202,9 +204,10 @@ class RecoveryIndex:
         return found
 
 
-def _passes(recovery: Recovery, kind: LinkKind, action: Action) -> bool:
+def _passes(recovery: Recovery, kind: LinkKind, action: Action, in_history: bool = False) -> bool:
     """Whether a link of an action to something exposed exposes the action too."""
-    return kind in LINKS[recovery.first.reach] and not (kind == "follows" and recovery.lets_resume(action.resumed))
+    resumes = kind == "follows" and recovery.lets_resume(action.resumed) and not in_history
+    return kind in LINKS[recovery.first.reach] and not resumes
 
 
 def _is_redone(action: Action, recovery: Recovery) -> bool:

@@ -5,6 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from statistics import fmean
 
+from msgspec import structs
+
 from unpoison.core import prices
 from unpoison.core.commands import Target
 from unpoison.core.dependence import Closure
@@ -12,11 +14,13 @@ from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.plans import Explanation, Spread
 from unpoison.core.prices import Input, WhatIf
 from unpoison.core.progress import Progress
-from unpoison.core.reach import REACHES, Reach
+from unpoison.core.reach import LINKS, REACHES, Reach
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.verdicts import Entry
 from unpoison.history.store import Store
 from unpoison.recovery import past
+from unpoison.recovery.heal.estimate import Estimate, Estimator
+from unpoison.recovery.rulings import Ruler, Rulings
 
 _SPREADING_KEYS = 3
 _MEASURED_RECOVERIES = 20
@@ -31,6 +35,8 @@ class Costs:
     failure: float
     step: float
     second: float
+    failure_is_set: bool = False
+    """Whether the user has said what poison that is left would cost, and so may be advised to leave some."""
 
 
 @dataclass
@@ -38,7 +44,7 @@ class Explainer:
     store: Store
     recoveries: RecoveryIndex
     positions: Positions
-    named: Collection[RecordRef]
+    rulings: Rulings
     target: Target
     progress: Progress
 
@@ -50,22 +56,30 @@ class Explainer:
             self.positions,
             reach,
             ignore=[*self.target.ignore, *ignore],
+            decide=Ruler(self.rulings),
         )
-        closure.add(self.named)
+        closure.add(self.rulings.named)
         return closure
 
     def explain(self, chosen: Closure | None, costs: Costs, asked: WhatIf) -> Explanation:
         """`chosen` is the set at the target's own reach. Without it there are only counts and prices."""
         sets: dict[Reach, dict[RecordRef, Entry]] = {}
+        estimates: dict[Reach, Estimate] = {}
+        estimator = Estimator(self.store.lineage.entries(self.rulings.named, self.positions))
         for number, reach in enumerate(REACHES):
             self.progress("counting each reach", number, len(REACHES))
-            sets[reach] = _accepted(chosen if chosen and chosen.reach == reach else self._closure(reach))
+            closure = chosen if chosen and chosen.reach == reach else self._closure(reach)
+            sets[reach] = _accepted(closure)
+            entries = [self.recoveries.revised(entry, self.recoveries.round) for entry in closure.members.values()]
+            estimates[reach] = estimator.of(entries, with_context="follows" in LINKS[reach])
         kept = [entry.action.id for ref, entry in sets["context"].items() if ref not in sets[self.target.reach]]
         return Explanation(
             counts={reach: len(members) for reach, members in sets.items()},
+            carriers={reach: estimate.carriers for reach, estimate in estimates.items()},
+            reruns={reach: len(estimate.reruns) for reach, estimate in estimates.items()},
             exposed=kept,
             spread=self._spread(chosen) if chosen else [],
-            pricing=self._pricing(sets, costs, asked),
+            pricing=self._pricing(sets, estimates["context"].reruns, costs, asked),
         )
 
     def _spread(self, closure: Closure) -> list[Spread]:
@@ -85,16 +99,16 @@ class Explainer:
                 spread.append(Spread(*key_ref, spared))
         return sorted(spread, key=lambda key: -key.steps)
 
-    def _pricing(self, sets: dict[Reach, dict[RecordRef, Entry]], costs: Costs, asked: WhatIf) -> prices.Pricing:
+    def _pricing(
+        self, sets: dict[Reach, dict[RecordRef, Entry]], reruns: list[Entry], costs: Costs, asked: WhatIf
+    ) -> prices.Pricing:
         objects, recoveries = self.store.objects, self.recoveries
         failed = past.failures(objects, recoveries)
         # One that was undone and never widened was a false alarm, which says nothing of its reach.
         counted = [found for found in past.ordered(recoveries) if found.undo is None or found.id in failed]
         risks = prices.risks([(found.first.reach, found.id in failed) for found in counted])
-        timed = [
-            past for past in past.history(objects, recoveries, _MEASURED_RECOVERIES) if past.seconds and past.removed
-        ]
-        seconds = sum(past.seconds or 0 for past in timed) / sum(past.removed for past in timed) if timed else None
+        timed = [one for one in past.history(objects, recoveries, _MEASURED_RECOVERIES) if one.seconds and one.removed]
+        seconds = sum(one.seconds or 0 for one in timed) / sum(one.removed for one in timed) if timed else None
         failure = Input(costs.failure, "UNPOISON_FAILURE_COST")
         listed = [
             prices.priced(
@@ -104,11 +118,15 @@ class Explainer:
             )
             for reach, members in sets.items()
         ]
-        return prices.choose(listed, in_conversation=self._in_conversation(sets["context"]))
+        may_leave = costs.failure_is_set or asked.failure_cost is not None
+        leaving = [] if may_leave else [reach for reach in REACHES if sets["context"].keys() - sets[reach].keys()]
+        pricing = prices.choose(listed, in_conversation=self._in_conversation(sets["context"]), leaving=leaving)
+        inputs = [Input(len(reruns), "estimated"), _step_cost(reruns, seconds, costs), risks["context"], failure]
+        return structs.replace(pricing, heal=prices.priced("context", inputs, WhatIf(failure_cost=asked.failure_cost)))
 
     def _in_conversation(self, context: dict[RecordRef, Entry]) -> bool:
         """Whether a later step has the poison itself in its context, or it is stored among a chat's messages."""
-        poison = [context[ref].action for ref in self.named if ref in context]
+        poison = [context[ref].action for ref in self.rulings.named if ref in context]
         followed = {entry.action.follows for entry in context.values()}
         return any(action.id in followed or "messages" in action.touched() for action in poison)
 

@@ -4,15 +4,17 @@ Plans and questions about the past are answered in this process. Whatever change
 """
 
 import getpass
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import msgspec
 
 from unpoison.client import admin
-from unpoison.core.commands import Command, Recover, TakeSnapshot, Target, Undo, build, encode_command
+from unpoison.core.commands import Command, Dismiss, Flag, Recover, TakeSnapshot, Target, Undo, build, encode_command
 from unpoison.core.effects import EffectRecord
-from unpoison.core.errors import Refused, Unavailable
+from unpoison.core.errors import Refused, Unavailable, UnpoisonError
 from unpoison.core.layout import Positions
 from unpoison.core.plans import Explanation, Plan, Report
 from unpoison.core.prices import WhatIf
@@ -28,10 +30,13 @@ from unpoison.records import approvals, effects, findings
 from unpoison.recovery import past
 from unpoison.recovery.draft import Draft
 from unpoison.recovery.explanation import Costs, Explainer
-from unpoison.recovery.rulings import rulings_of
-from unpoison.recovery.selection import locate, named_refs
+from unpoison.recovery.heal.call import HealCall
+from unpoison.recovery.heal.request import HealRequest
+from unpoison.recovery.rulings import Rulings, outdated_by, rulings_of, store_rulings
+from unpoison.recovery.selection import locate
 from unpoison.recovery.strategy import faster_strategy
 
+_HEAL_ATTEMPTS = 5
 _Command = TypeVar("_Command", bound=Command)
 
 
@@ -48,20 +53,96 @@ class Operator:
     def plan(self, target: Target, progress: Progress = quiet, what_if: WhatIf | None = None) -> Plan:
         """With a `what_if`, even an empty one, the plan also explains itself. That takes the other reaches' sets too."""
         recoveries, positions = self.now()
-        draft = Draft(self.store, recoveries, positions, progress)
-        draft.name(rulings_of(self.store, recoveries, target, positions, progress), target)
-        draft.rebuild(faster_strategy(self.store, draft))
+        draft = self._draft(
+            target, rulings_of(self.store, recoveries, target, positions, progress), recoveries, positions, progress
+        )
         planned = draft.plan()
         if what_if:
-            explainer = Explainer(self.store, recoveries, positions, draft.named, target, progress)
+            explainer = Explainer(self.store, recoveries, positions, draft.rulings, target, progress)
             planned.explanation = explainer.explain(draft.closure, self.costs, what_if)
         return planned
+
+    def _draft(
+        self, target: Target, rulings: Rulings, recoveries: RecoveryIndex, positions: Positions, progress: Progress
+    ) -> Draft:
+        draft = Draft(self.store, recoveries, positions, progress)
+        draft.name(rulings, target)
+        draft.rebuild(faster_strategy(self.store, draft))
+        return draft
+
+    def plan_heal(self, request: HealRequest, progress: Progress = quiet) -> Plan:
+        """Rehearses, and saves the rehearsals for the heal that follows."""
+        recoveries, positions = self.now()
+        call = HealCall(self.store, request, recoveries, positions, progress)
+        call.check(recoveries)
+        with call.working():
+            rulings = call.decide(recoveries, positions)
+        return self._draft(request.target, rulings, recoveries, self.store.catch_up(), progress).plan()
+
+    def heal(self, request: HealRequest, progress: Progress = quiet) -> Report:
+        """Safe to repeat after a crash: a heal that took effect only gets its report."""
+        recoveries, positions = self.now()
+        call = HealCall(self.store, request, recoveries, positions, progress)
+        if recovery := call.applied_as(recoveries):
+            return self._report_of_earlier_heal(recovery)
+        call.check(recoveries)
+        # The replayer takes commands in order, so one that an earlier call left behind is through after these.
+        progress("quarantining the poison", 0, 0)
+        self._send_all([self.command(Flag, **flag) for flag in call.flags()])
+        try:
+            with call.working():
+                report = self._heal_until_applied(call, request, progress)
+        except UnpoisonError as error:
+            raise type(error)(f"{error} The poison stays quarantined: `unpoison findings` shows it.") from error
+        with suppress(Unavailable):
+            call.savings.delete()
+        return report
+
+    def _heal_until_applied(self, call: HealCall, request: HealRequest, progress: Progress) -> Report:
+        """Another recovery may change what the rehearsals read. Those that it did not touch are used again."""
+        how = {**request.how, "reach": request.target.reach, "ignore": request.target.ignore}
+        for attempts_left in reversed(range(_HEAL_ATTEMPTS)):
+            recoveries, positions = self.now()
+            if recovery := call.applied_as(recoveries):
+                self._send_all(
+                    [self.command(Dismiss, finding=one, why=f"healed by {recovery}") for one in call.findings()]
+                )
+                return self._report_of_earlier_heal(recovery)
+            call.check(recoveries)
+            rulings = call.decide(recoveries, positions)
+            stored, identity = (
+                store_rulings(self.store, call.name, rulings),
+                call.prefix + self.store.clock.secret()[:4],
+            )
+            try:
+                return self.carry_out(self.command(Recover, id=identity, heal=stored, **how), progress)
+            except Refused:
+                if not attempts_left or not outdated_by(self.now()[0], rulings):
+                    raise
+        raise AssertionError("the last attempt returns or raises")
+
+    def _report_of_earlier_heal(self, recovery: str) -> Report:
+        report = self.store.clock.wait_until(lambda: self.stored_report(recovery), self.store.timeout_seconds, 0.05)
+        if report is None:
+            raise Unavailable(
+                f"the heal has taken effect as {recovery}, but has no report yet. Check that a replayer runs."
+            )
+        report.warnings.append(
+            f"this poison is healed already, by {recovery}. To heal it in another way, undo that first."
+        )
+        return report
+
+    def _send_all(self, commands: Sequence[Command]) -> None:
+        admin.send_unheard(self.store, map(encode_command, commands[:-1]))
+        self.send(commands[-1])
 
     def weigh(self, target: Target, progress: Progress = quiet) -> Explanation:
         """Counts and prices alone, to choose a reach by."""
         recoveries, positions = self.now()
-        named = named_refs(self.store, target, positions, progress)
-        return Explainer(self.store, recoveries, positions, named, target, progress).explain(None, self.costs, WhatIf())
+        rulings = rulings_of(self.store, recoveries, target, positions, progress)
+        return Explainer(self.store, recoveries, positions, rulings, target, progress).explain(
+            None, self.costs, WhatIf()
+        )
 
     def plan_undo(self, recovery: str, progress: Progress = quiet) -> Plan:
         draft = Draft(self.store, *self.now(), progress, undoing=recovery)

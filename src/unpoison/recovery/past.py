@@ -17,12 +17,16 @@ from unpoison.storage.objects import Objects
 
 
 class Signed(Struct, frozen=True):
+    """Who gave an order, when, and why."""
+
     by: str
     time: str
     why: str
 
 
 class PastRecovery(Struct, kw_only=True):
+    """One recovery or heal, as `history` lists it. `removed`, `kept` and `amended` count its actions."""
+
     id: str
     by: str
     time: str

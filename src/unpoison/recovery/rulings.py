@@ -55,7 +55,10 @@ def rulings_of(
 ) -> Rulings:
     if target.heal is not None:
         rulings = load_rulings(store, target.heal)
-        _refuse_if_outdated(recoveries, rulings)
+        if recovery := outdated_by(recoveries, rulings):
+            raise Refused(
+                f"the recovery {recovery!r} has changed the history since this heal's rehearsals; nothing was changed."
+            )
         return rulings
     if both := sorted(set(target.keep) & {*target.actions, *(amend.id for amend in target.amend)}):
         raise Refused(f"{some(both)} cannot be kept, and also be named as poison or amended; nothing was changed.")
@@ -100,8 +103,8 @@ def _amending(store: Store, recoveries: RecoveryIndex, entry: Entry, amend: Amen
     return Revision.of(entry, "operator", amendment=amendment, reads=after.reads if "reads" in given else None)
 
 
-def _refuse_if_outdated(recoveries: RecoveryIndex, rulings: Rulings) -> None:
-    """A round that came after the rehearsals must have left alone all that they read."""
+def outdated_by(recoveries: RecoveryIndex, rulings: Rulings) -> str | None:
+    """A recovery that came after a heal's rehearsals, and did not leave alone all that they read."""
     refs = {*rulings.named, *(revision.ref for revision in rulings.revisions)}
     for round in range((rulings.round or 0) + 1, recoveries.round + 1):
         if (outcome := recoveries.outcomes.get(round)) is None:
@@ -111,9 +114,8 @@ def _refuse_if_outdated(recoveries: RecoveryIndex, rulings: Rulings) -> None:
             undone = recoveries.by_id[outcome.recovery]
             edits += [*undone.members(), *undone.first.revisions]
         if any((edit.shard, edit.offset) in refs for edit in edits) or rests_on(rulings.revisions, edits):
-            raise Refused(
-                f"the recovery {outcome.recovery!r} has changed the history since this heal's rehearsals; nothing was changed."
-            )
+            return outcome.recovery
+    return None
 
 
 class Ruler:

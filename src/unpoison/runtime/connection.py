@@ -32,8 +32,10 @@ def open_connection(settings: Settings, redact: Redact | None = None) -> Connect
             store.close()
             raise
         store, close = services.store, services.close
-    costs = Costs(settings.failure_cost, settings.step_cost, settings.second_cost)
-    options = Options(settings.approve_irreversible, settings.approval_seconds)
+    costs = Costs(
+        settings.failure_cost, settings.step_cost, settings.second_cost, "failure_cost" in settings.model_fields_set
+    )
+    options = Options(settings.approve_irreversible, settings.approval_seconds, settings.config)
     return Connection(store, Operator(store, costs), options, close)
 
 

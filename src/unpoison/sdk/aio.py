@@ -12,7 +12,7 @@ from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.pauses import uninterrupted, wait_async
 from unpoison.sdk.redo import Redone
 from unpoison.sdk.saga import running_async
-from unpoison.sdk.step import BaseStep
+from unpoison.sdk.step import AsyncStep
 from unpoison.sdk.swarm import Swarm
 from unpoison.sdk.thread import BaseThread
 from unpoison.sdk.workflow.driver import drive_async
@@ -21,26 +21,6 @@ from unpoison.sdk.workflow.stages import WorkflowOutcome
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class AsyncStep(BaseStep):
-    """As `Step`, with reads to await. Writes only collect, so they are plain calls."""
-
-    async def get(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
-        """As `Step.get`, awaited."""
-        return await asyncio.to_thread(self._get, key, default, partition, record=True)
-
-    async def scan(self, prefix: str = "", *, partition: str | None = None) -> dict[str, Any]:
-        """As `Step.scan`, awaited."""
-        return await asyncio.to_thread(self._scan, prefix, partition)
-
-    async def peek(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
-        """As `Step.peek`, awaited."""
-        return await asyncio.to_thread(self._get, key, default, partition, record=False)
-
-    async def ensure(self, desired: Mapping[str, Any], *, prefix: str | None = None) -> list[str]:
-        """As `Step.ensure`, awaited."""
-        return await asyncio.to_thread(self._ensure, desired, prefix)
 
 
 class AsyncThread(BaseThread):
@@ -67,7 +47,7 @@ class AsyncThread(BaseThread):
         published.
         """
         step = self._begin(AsyncStep, name, partition, kind, input, id)
-        if step._node:
+        if step._node or self._context.resumes is not None:
             await uninterrupted(self._join, step)
         with self._running(step):
             yield step
@@ -106,7 +86,7 @@ class AsyncSwarm:
     ) -> AsyncThread:
         """As `Swarm.thread`. It waits for nothing, so it is not awaited."""
         swarm, bounds = self._swarm, Bounds(partitions, effects)
-        return AsyncThread(swarm._store, swarm._options, swarm._compensator, agent, partition, resume, bounds)
+        return AsyncThread(swarm._shared, agent, partition, resume, bounds)
 
     async def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> WorkflowOutcome:
         """As `Swarm.workflow`, awaited. Stages and validators may be coroutine functions."""
@@ -124,6 +104,8 @@ class AsyncSwarm:
     """As `Swarm.plan`, awaited."""
     recover = _twin(Swarm.recover)
     """As `Swarm.recover`, awaited."""
+    heal = _twin(Swarm.heal)
+    """As `Swarm.heal`, awaited. Handlers get an `AsyncStep`, and their coroutines run on this event loop."""
     plan_undo = _twin(Swarm.plan_undo)
     """As `Swarm.plan_undo`, awaited."""
     undo = _twin(Swarm.undo)

@@ -3,11 +3,13 @@
 import threading
 import warnings
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 from unpoison.core.action import Action, Read
 from unpoison.core.errors import Refused, Tainted
 from unpoison.core.verdicts import Verdict
 from unpoison.history.store import Store
+from unpoison.history.threads import Chains, EarlierStep, LiveHistories
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.options import Options
@@ -16,11 +18,25 @@ Point = tuple[str | None, str | None, dict[Read, None], dict[str, None]]
 """A context as it was, to go back to."""
 
 
+@dataclass(frozen=True)
+class Shared:
+    """What all threads of one connection have in common."""
+
+    store: Store
+    options: Options
+    compensator: Compensator
+    histories: LiveHistories
+
+
 class ThreadContext:
     """Shared by a thread, its steps and its sagas. It knows none of them."""
 
-    def __init__(self, store: Store, options: Options, compensator: Compensator, agent: str, bounds: Bounds) -> None:
-        self.store, self.options, self.compensator, self.agent, self.bounds = store, options, compensator, agent, bounds
+    def __init__(self, shared: Shared, agent: str, bounds: Bounds) -> None:
+        self.store, self.options, self.compensator = shared.store, shared.options, shared.compensator
+        self.agent, self.bounds = agent, bounds
+        self._histories, self._chains = shared.histories, Chains(shared.store.lineage)
+        self._resumed_round: int | None = None
+        self._resumed_from: str | None = None
         self.last: str | None = None
         """The action that the next one follows."""
         self.resumes: str | None = None
@@ -39,11 +55,31 @@ class ThreadContext:
     def go_back(self, point: Point) -> None:
         self.last, self.resumes, self.carried_reads, self.carried_parents = point
 
+    def note_round(self) -> None:
+        """Before a resumed thread takes anything in. A recovery up to this round has repaired what it goes on from."""
+        if self._resumed_round is None:
+            self._resumed_round = min(head.round if head else 0 for head in self.store.view.heads())
+
+    def resume_from(self, last: str | None, round: int) -> None:
+        """Go on after an action, with a context that is the history as a round left it."""
+        self.last, self._resumed_from, self._resumed_round = last, last, round
+
+    def _find_last(self) -> str | None:
+        if self.resumes is not None:
+            self.last = self._resumed_from = _last_action(self.store, self.resumes)
+            self.resumes = None
+        return self.last
+
+    def history(self, thread: str | None) -> list[EarlierStep]:
+        with self.turn:
+            last = self._find_last()
+        return self._histories.up_to(last, thread, self._chains)
+
     def link(self, action: Action, reads: Iterable[Read], parents: Iterable[str]) -> Action:
         """Make an action depend on all that the context holds, and on these reads and parents."""
-        if self.resumes is not None:
-            self.last, self.resumes = _last_action(self.store, self.resumes), None
-        action.follows = self.last
+        action.follows = self._find_last()
+        if self._resumed_round and self.last == self._resumed_from:
+            action.resumed = self._resumed_round
         action.reads += (*self.carried_reads, *reads)
         if parents := [*self.carried_parents, *parents]:
             action.parents = tuple(dict.fromkeys([*action.parents, *parents]))
@@ -53,7 +89,7 @@ class ThreadContext:
         if verdict.reason == "tainted":
             self.tainted = (
                 f"the step {action!r} was refused: {verdict.detail}. This thread's context is poisoned: "
-                "drop it, and start a new thread."
+                "drop it, and start a new thread. After a heal, you can also resume this one from its repaired `step.history`."
             )
             raise Tainted(self.tainted)
         if verdict.status == "refused":

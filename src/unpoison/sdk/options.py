@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from unpoison.core.errors import Refused
 
@@ -16,6 +17,7 @@ def seconds_of(value: object, what: str) -> float:
 class Options:
     approve_irreversible: bool
     approval_seconds: float
+    config: Path | None
 
     def approval(self, asked: bool | float) -> float:
         """How long to wait for a person; 0 if nobody need approve."""

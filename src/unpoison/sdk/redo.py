@@ -27,6 +27,11 @@ Handlers = dict[tuple[str, str | None], Handler]
 """By the step's name, and its agent or None for any."""
 
 
+def handler_of(handlers: Handlers, action: Action) -> Handler | None:
+    name = action.name or ""
+    return handlers.get((name, action.agent)) or handlers.get((name, None))
+
+
 class Redone(Struct):
     """What became of each removed step, by its id. Poison that was not corrected is in no list."""
 
@@ -67,11 +72,13 @@ class Redo:
         positions = current_positions(store, self._rounds)
         recoveries = self._rounds.recoveries
         members = undoable(recoveries, recovery).members()
-        self._order = causal_order(
-            self._lineage.entries([(member.shard, member.offset) for member in members], positions)
-        )
+        entries = self._lineage.entries([(member.shard, member.offset) for member in members], positions)
+        self._order = causal_order([recoveries.revised(entry, recoveries.round) for entry in entries])
+        self._round = recoveries.round if any(found.first.v > 1 for found in recoveries.standing()) else 0
         self._earlier = redos_of(self._lineage, recoveries, self._order.entries, positions)
-        self._poison = {ref for found in recoveries.standing() for ref in found.first.named}
+        self._poison = {
+            ref for found in recoveries.standing() for ref in found.first.named if found.id in recoveries.holders(ref)
+        }
         self._removed = {member.id for found in recoveries.standing() for member in found.members()}
         self._successors: dict[str, str] = {}
         """For each redone step, its redo."""
@@ -86,15 +93,11 @@ class Redo:
             raise Refused(f"only poison can be corrected, and {self._recovery!r} does not name {some(strangers)}.")
         for identity in self._correct:
             action = poison[identity]
-            if not self._handler(action) and (len(action.ops) != 1 or action.ops[0].op == "delete"):
+            if not handler_of(self._handlers, action) and (len(action.ops) != 1 or action.ops[0].op == "delete"):
                 raise Refused(
                     f"{identity!r} did not write exactly one value, so there is no one place for its correction. Register "
                     f"a handler for the step {action.name!r}, which finds the correction in `step.output`."
                 )
-
-    def _handler(self, action: Action) -> Handler | None:
-        name = action.name or ""
-        return self._handlers.get((name, action.agent)) or self._handlers.get((name, None))
 
     def offers(self) -> Iterator[Offer]:
         """The caller ends each offer with `succeed` or `fail` before it takes the next."""
@@ -107,10 +110,10 @@ class Redo:
                 self._recall(entry, earlier)
             elif ref in self._poison:
                 if action.id in self._correct:
-                    yield Offer(entry, self._handler(action) or self._correcting(action))
-            elif action.kind == "tool_result" and action.part_of and action.id.startswith(f"{action.part_of}/"):
-                continue  # A call of `swarm.tool`, which the handler of its step makes again.
-            elif (handler := self._handler(action)) is None:
+                    yield Offer(entry, handler_of(self._handlers, action) or self._correcting(action))
+            elif action.is_tool_call:
+                continue
+            elif (handler := handler_of(self._handlers, action)) is None:
                 self.result.unhandled.append(action.id)
                 self._missing.update(() if self._skip else [ref])
             elif self._order.needs[ref] & self._missing:
@@ -142,7 +145,8 @@ class Redo:
     def arguments(self, offer: Offer, thread: BaseThread) -> dict[str, Any]:
         """Puts a new thread in the original's place, and gives the arguments for its step."""
         action = offer.action
-        thread.id, thread._context.last = f"{action.thread or action.id}/redone", self._contexts[action.id]
+        thread.id = f"{action.thread or action.id}/redone"
+        thread._context.resume_from(self._contexts[action.id], self._round)
         identity = redo_id(self._recovery, action.partition, action.id)
         return {"name": action.name, "kind": action.kind, "input": from_plain(action.input), "id": identity}
 
@@ -159,17 +163,19 @@ class Redo:
             raise Unavailable("the view is being rebuilt. Try again shortly.")
         positions, recoveries = store.layout.only(shard, head.position), self._rounds.refresh(head.round)
 
-        def later(letter: str, key: str) -> Iterator[Entry]:
-            (offsets,) = self._lineage.writes(letter, [((partition, key), offset + 1, head.position)], positions)
-            entries = self._lineage.stream(
-                [(shard, at) for at in offsets if not recoveries.holders((shard, at))], positions
-            )
-            return (entry for entry in entries if entry.action.part_of != step._action.part_of)
+        def later(letters: str, key: str) -> Iterator[Op]:
+            asked = [((partition, key), offset + 1, head.position)]
+            offsets = {at for letter in letters for at in self._lineage.writes(letter, asked, positions)[0]}
+            offsets |= {one.offset for _, one in recoveries.revisions.by_written_key.get((partition, key), ())}
+            live = [(shard, at) for at in offsets if at > offset and not recoveries.holders((shard, at))]
+            for entry in self._lineage.stream(live, positions):
+                if (action := recoveries.revised(entry, recoveries.round).action).part_of != step._action.part_of:
+                    yield from (op for op in action.ops if op.key == key)
 
         for key, resets in Action(id="", partition="", agent="", ops=tuple(step._ops)).touched().items():
-            if any(later("s", key)):
+            if any(op.op in ("set", "delete") for op in later("s", key)):
                 step._ops = [op for op in step._ops if op.key != key]
-            elif resets and (ops := [op for entry in later("w", key) for op in entry.action.ops if op.key == key]):
+            elif resets and (ops := list(later("w", key))):
                 step._ops += ops
                 step._reads[Read(store.layout.token(shard, head.position), key)] = None
 

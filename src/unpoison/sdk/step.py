@@ -1,8 +1,10 @@
 """A step: the reads and writes of one action, collected while an agent works."""
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from msgspec import UNSET, structs
@@ -17,15 +19,14 @@ from unpoison.core.layout import KeyRef
 from unpoison.core.plans import Change
 from unpoison.core.values import from_plain, from_stored, to_plain
 from unpoison.history.store import Store
+from unpoison.history.threads import EarlierStep, earlier_steps
+from unpoison.recovery.heal.scene import Scene
 from unpoison.sdk.context import ThreadContext
 from unpoison.sdk.names import bounded, partition_of
 
 
 class BaseStep:
-    """The part of a step that is the same with and without asyncio.
-
-    It reaches the swarm's data only through `_read_key`, `_read_prefix` and `_publish_beside`, which a subclass may replace.
-    """
+    """The part of a step that is the same with and without asyncio."""
 
     id: str
     """The id of the action that this step becomes. Give it to `Swarm.recover` to take the step back."""
@@ -49,6 +50,8 @@ class BaseStep:
         """The step of the same thread inside which this one was begun."""
         self._node: Node | None = None
         """The framework's step inside which this one runs."""
+        self._scene: Scene | None = None
+        """Set if this is a rehearsal. The scene then answers its reads, tool calls and effects."""
 
     def set(self, key: str, value: Any) -> None:
         """Give `key` this value. Like every write, others see it only once the step has ended."""
@@ -154,11 +157,17 @@ class BaseStep:
 
     def _read_key(self, key_ref: KeyRef) -> tuple[str, bytes | None]:
         """The token that says when the key was read, and its stored value."""
-        return read_key(self._store, key_ref)
+        return self._scene.read_key(key_ref) if self._scene else read_key(self._store, key_ref)
 
     def _read_prefix(self, partition: str, prefix: str) -> tuple[str, dict[str, bytes]]:
         """The token that says when the keys were read, and their stored values."""
-        return read_prefix(self._store, partition, prefix)
+        return (
+            self._scene.read_prefix(partition, prefix) if self._scene else read_prefix(self._store, partition, prefix)
+        )
+
+    def _history(self) -> list[EarlierStep]:
+        self._check_open()
+        return earlier_steps(self._scene.history()) if self._scene else self._context.history(self._action.thread)
 
     def _publish_beside(self, action: Action) -> None:
         """Publish an action of Unpoison's own as part of this step, with all that the step depends on so far."""
@@ -206,7 +215,8 @@ class BaseStep:
 
 
 def timestamp(store: Store) -> str:
-    return datetime.fromtimestamp(store.clock.now(), UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    """Finer than a step is long, since a heal may have to tell by it which of two steps came first."""
+    return datetime.fromtimestamp(store.clock.now(), UTC).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 
 def _resets(ops: Iterable[Op]) -> bool:
@@ -244,6 +254,58 @@ class Step(BaseStep):
     def ensure(self, desired: Mapping[str, Any], *, prefix: str | None = None) -> list[str]:
         """Write only the keys that differ from `desired`, and return them. Other keys under `prefix` are deleted."""
         return self._ensure(desired, prefix)
+
+    @property
+    def history(self) -> list[EarlierStep]:
+        """The thread's earlier steps, oldest first, each with its `id`, `name`, `input` and `output`.
+
+        It is the history as repaired: removed steps are left out, and amended ones have their new output.
+        """
+        return self._history()
+
+
+class PendingHistory(Sequence[EarlierStep]):
+    """Await it. It can also be used as a list at once, which reads the history on the event loop."""
+
+    def __init__(self, read: Callable[[], list[EarlierStep]]) -> None:
+        self._read = cache(read)
+
+    def __await__(self) -> Generator[Any, None, list[EarlierStep]]:
+        return asyncio.to_thread(self._read).__await__()
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._read()[index]
+
+    def __len__(self) -> int:
+        return len(self._read())
+
+    def __eq__(self, other: object) -> bool:
+        return self._read() == other
+
+
+class AsyncStep(BaseStep):
+    """As `Step`, with reads to await. Writes only collect, so they are plain calls."""
+
+    async def get(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
+        """As `Step.get`, awaited."""
+        return await asyncio.to_thread(self._get, key, default, partition, record=True)
+
+    async def scan(self, prefix: str = "", *, partition: str | None = None) -> dict[str, Any]:
+        """As `Step.scan`, awaited."""
+        return await asyncio.to_thread(self._scan, prefix, partition)
+
+    async def peek(self, key: str, default: Any = None, *, partition: str | None = None) -> Any:
+        """As `Step.peek`, awaited."""
+        return await asyncio.to_thread(self._get, key, default, partition, record=False)
+
+    async def ensure(self, desired: Mapping[str, Any], *, prefix: str | None = None) -> list[str]:
+        """As `Step.ensure`, awaited."""
+        return await asyncio.to_thread(self._ensure, desired, prefix)
+
+    @property
+    def history(self) -> PendingHistory:
+        """As `Step.history`: `for earlier in await step.history`."""
+        return PendingHistory(self._history)
 
 
 class Node(Step, ABC):

@@ -5,6 +5,8 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, Self, TypeVar, Unpack, cast
 
+from msgspec import structs
+
 from unpoison.client.producer import Published, Publisher
 from unpoison.client.reader import read_all, read_key, read_prefix
 from unpoison.core.commands import Recover, Target, Undo, build
@@ -12,22 +14,29 @@ from unpoison.core.effects import EffectRecord, Mode
 from unpoison.core.errors import Refused
 from unpoison.core.plans import Plan, Report, Strategy
 from unpoison.core.prices import what_if
+from unpoison.core.progress import quiet
 from unpoison.core.reach import Reach
 from unpoison.core.redo_ids import redo_group
 from unpoison.core.values import from_plain, from_stored, to_plain
 from unpoison.history.provenance import Chain
+from unpoison.history.threads import LiveHistories
 from unpoison.records import effects
+from unpoison.recovery.heal.request import HealRequest
+from unpoison.recovery.judges.evidence import Work
 from unpoison.recovery.past import PastRecovery
 from unpoison.recovery.selection import some
 from unpoison.sdk import tools
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.connection import Connection
+from unpoison.sdk.context import Shared
 from unpoison.sdk.effects.call import as_effect
 from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.effects.definition import Callback, Definition, for_users, origin_of
+from unpoison.sdk.heal_options import JudgeChoice, count_of, judge_of, plain_function
 from unpoison.sdk.names import name_of
 from unpoison.sdk.options import seconds_of
 from unpoison.sdk.redo import Handlers, Redo, Redone
+from unpoison.sdk.rehearsal import HandlerPerformer
 from unpoison.sdk.thread import Thread
 from unpoison.sdk.workflow.driver import drive
 from unpoison.sdk.workflow.run import Settings, Stages, Workflow
@@ -52,6 +61,7 @@ class Swarm:
         self._close = connection.close
         self._handlers: Handlers = {}
         self._compensator = Compensator(self._store)
+        self._shared = Shared(self._store, self._options, self._compensator, LiveHistories(self._store))
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def thread(
@@ -67,9 +77,7 @@ class Swarm:
 
         `partitions` and `effects` limit what it may touch, by names or by prefixes that end in `*`.
         """
-        return Thread(
-            self._store, self._options, self._compensator, agent, partition, resume, Bounds(partitions, effects)
-        )
+        return Thread(self._shared, agent, partition, resume, Bounds(partitions, effects))
 
     def effect(
         self,
@@ -168,6 +176,7 @@ class Swarm:
         partition: str | None = None,
         select: Mapping[str, Any] | None = None,
         ignore: Iterable[tuple[str, str]] = (),
+        keep: Iterable[str] = (),
         explain: bool = True,
         assume: Mapping[str, Mapping[str, float]] | None = None,
         failure_cost: float | None = None,
@@ -177,7 +186,15 @@ class Swarm:
         With `explain`, the plan also counts and prices the other reaches. `assume` and `failure_cost` replace the
         measured inputs of those prices, and are given as to `unpoison.price`.
         """
-        target = build(Target, actions=_ids(actions), reach=reach, partition=partition, select=select, ignore=ignore)
+        target = build(
+            Target,
+            actions=_ids(actions),
+            reach=reach,
+            partition=partition,
+            select=select,
+            ignore=ignore,
+            keep=_ids(keep),
+        )
         asked = what_if(assume, failure_cost)
         return self._operator.plan(target, what_if=asked if explain else None)
 
@@ -189,6 +206,7 @@ class Swarm:
         partition: str | None = None,
         select: Mapping[str, Any] | None = None,
         ignore: Iterable[tuple[str, str]] = (),
+        keep: Iterable[str] = (),
         strategy: Strategy | None = None,
         max_removed: int | None = None,
         compensate: Mode = "run",
@@ -200,17 +218,93 @@ class Swarm:
 
         `select` picks actions by `agent`, `tool`, `text`, `since` or `until`. `reach` says how far to follow their
         dependents: `only`, `data`, `context` or `partition`, or `auto` for the one that the prices choose. `ignore` has
-        pairs of a partition and a key whose readers are not followed.
+        pairs of a partition and a key whose readers are not followed. `keep` has the ids of exposed actions that
+        stay as they are, with their effects; what only read from those stays too.
 
         `strategy` is `rollback` or `replay`, two ways to the same state. The recovery is refused if it would remove
         more than `max_removed` actions. `compensate` says whether to `run`, `hold` or `skip` the undoing of effects.
         `why` is kept in the history.
         """
-        target = {"actions": _ids(actions), "partition": partition, "select": select, "ignore": list(ignore)}
+        target = {
+            "actions": _ids(actions),
+            "partition": partition,
+            "select": select,
+            "ignore": list(ignore),
+            "keep": _ids(keep),
+        }
         if reach == "auto":
             reach = self._operator.weigh(build(Target, **target)).pricing.choice
         how = {"reach": reach, "strategy": strategy, "max_removed": max_removed, "compensate": compensate}
         report = self._operator.carry_out(self._operator.command(Recover, **target, **how, why=why))
+        return self._compensated(report, report.recovery)
+
+    def heal(
+        self,
+        actions: Iterable[str] = (),
+        *,
+        correct: Mapping[str, Any] | None = None,
+        select: Mapping[str, Any] | None = None,
+        partition: str | None = None,
+        reach: Reach = "context",
+        ignore: Iterable[tuple[str, str]] = (),
+        keep: Iterable[str] = (),
+        rerun: bool = True,
+        same: Callable[[Work, Work], bool] | None = None,
+        judge: JudgeChoice = None,
+        tools: Iterable[str] | None = None,
+        dry_run: bool = False,
+        budget: int | None = None,
+        workers: int = 8,
+        fresh: bool = False,
+        strategy: Strategy | None = None,
+        max_removed: int | None = None,
+        compensate: Mode = "run",
+        why: str = "",
+        progress: Callable[[str, int, int], None] | None = None,
+    ) -> Report:
+        """Repair what the poison changed, and keep the rest. Returns once readers see the repaired state.
+
+        The poison is named as for `recover`. An action with a value in `correct` is amended to it, and the others are
+        removed. Each exposed step is then rehearsed: its `on_redo` handler runs as if at the original's moment, with no
+        effect on the outside world. A step that comes out the same is kept, and one that differs is amended.
+
+        Args:
+            correct: The right value for each poisoned action, by its id.
+            keep: The ids of exposed actions to keep as they are.
+            rerun: False runs no exposed step again, and leaves them all to the judge.
+            same: Given a step's original and its rehearsal, says whether they mean the same. By default they must be equal.
+            judge: Decides on the steps that are not rehearsed: `"trace"`, `"model"`, or a function that takes an
+                `Evidence` and returns true to keep. With none, they are removed.
+            tools: The names of the only `tool` functions that may run when a recorded result does not fit. By default, all.
+            dry_run: Change nothing, and report what would be done, with an empty `recovery`. The rehearsals are saved, and
+                the heal that follows uses them.
+            budget: The most rehearsals to run. If more are needed, `Refused` is raised and nothing is changed.
+            workers: How many independent rehearsals may run at once, each in a Python thread.
+            fresh: Drop the saved rehearsals first, as after a change to a handler.
+            progress: Called with what is being done, how much of it is done, and of how much (0 if unknown).
+        """
+        named = {"actions": _ids(actions), "select": select, "partition": partition, "keep": _ids(keep)}
+        target = build(Target, **named, reach=reach, ignore=list(ignore))
+        how = {"strategy": strategy, "max_removed": max_removed, "compensate": compensate, "why": why}
+        self._operator.command(Recover, **dict(target), **how)  # A mistake in these must not show only at the end.
+        request = HealRequest(
+            target=target,
+            performer=HandlerPerformer(self._shared, self._handlers, self._loop),
+            correct={name: to_plain(value, f"the correction of {name!r}") for name, value in (correct or {}).items()},
+            rerun=rerun,
+            same=plain_function(same, "same is a function that is not async"),
+            judge=judge_of(judge, self._options.config),
+            judge_name="model" if judge == "model" else None,
+            tools=None if tools is None else _ids(tools),
+            budget=None if budget is None else count_of(budget, "budget", 0),
+            workers=count_of(workers, "workers", 1),
+            fresh=fresh,
+            how=how,
+        )
+        if dry_run:
+            planned = structs.asdict(self._operator.plan_heal(request, progress or quiet))
+            return Report(**planned, recovery="", strategy="rollback", replayed=[], seconds=0, pause_seconds=0)
+        report = self._operator.heal(request, progress or quiet)
         return self._compensated(report, report.recovery)
 
     def _compensated(self, report: Report, recovery: str) -> Report:

@@ -8,14 +8,11 @@ from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.errors import Tainted
 from unpoison.core.values import from_plain, to_plain
-from unpoison.history.store import Store
 from unpoison.sdk.approval import approval
 from unpoison.sdk.bounds import Bounds
-from unpoison.sdk.context import ThreadContext
+from unpoison.sdk.context import Shared, ThreadContext
 from unpoison.sdk.current import CURRENT, find_node
-from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.names import bounded, name_of, partition_of
-from unpoison.sdk.options import Options
 from unpoison.sdk.pauses import Pauses, wait
 from unpoison.sdk.saga import Saga, running
 from unpoison.sdk.step import BaseStep, Step
@@ -29,16 +26,15 @@ class BaseThread:
 
     def __init__(
         self,
-        store: Store,
-        options: Options,
-        compensator: Compensator,
+        shared: Shared,
         agent: str,
         partition: str | None,
         resume: str | None,
         bounds: Bounds,
     ) -> None:
+        store = shared.store
         self.id = store.clock.secret()[:20] if resume is None else name_of(resume, "thread to resume")
-        self._store, self._context = store, ThreadContext(store, options, compensator, name_of(agent, "agent"), bounds)
+        self._store, self._context = store, ThreadContext(shared, name_of(agent, "agent"), bounds)
         self._context.resumes = None if resume is None else self.id
         self._partition = self._context.agent if partition is None else name_of(partition, "partition")
         self._saga: Saga | None = None
@@ -68,6 +64,8 @@ class BaseThread:
 
     def _join(self, step: BaseStep) -> None:
         """Tie a step to the node around it. A saga does that for all its steps at once, and only if it stands."""
+        if self._context.resumes is not None:
+            self._context.note_round()
         if step._node and not self._saga:
             step.uses(step._node.call_out())
 

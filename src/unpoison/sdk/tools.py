@@ -6,9 +6,10 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar, overload
 
+from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused
-from unpoison.core.values import Unstorable, to_plain
+from unpoison.core.values import Unstorable, from_plain, to_plain
 from unpoison.sdk.current import current_step
 from unpoison.sdk.names import name_of
 from unpoison.sdk.pauses import uninterrupted
@@ -25,10 +26,12 @@ class _Call:
             parameter: _plain(value, lambda other: f"<{type(other).__qualname__}>")
             for parameter, value in arguments.arguments.items()
         }
+        self._original: str | None = None
+        """In a rehearsal, the recorded call that this one repeats."""
 
-    def record(self, output: Any) -> None:
-        step, context = self._step, self._step._context
-        action = Action(
+    def _action(self, output: Any) -> Action:
+        step = self._step
+        return Action(
             v=1,
             id=f"{step.id}/{step._store.clock.secret()[:12]}",
             partition=step._action.partition,
@@ -39,6 +42,26 @@ class _Call:
             input=self._input,  # Even when empty, it tells the detector that this result is its own call.
             output=_plain(output, repr),
         )
+
+    @property
+    def is_rehearsed(self) -> bool:
+        return self._step._scene is not None
+
+    def recorded(self) -> list[Any]:
+        """In a rehearsal, the original's result, if it still holds."""
+        if (scene := self._step._scene) is None:
+            return []
+        self._original, result = scene.tool_call(
+            self._name, producer.as_stored(self._step._store, self._action(None)).input
+        )
+        return [from_plain(output) for output in result or ()]
+
+    def record(self, output: Any) -> None:
+        step, context, action = self._step, self._step._context, self._action(output)
+        if step._scene:
+            if self._original:
+                step._scene.tool_ran(self._original, producer.as_stored(step._store, action).output)
+            return
         with context.turn:
             try:
                 step._publish_beside(action)
@@ -90,6 +113,8 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
 
     def recorded(*args: Any, **kwargs: Any) -> Any:
         call = _Call(called, bind(*args, **kwargs))
+        if result := call.recorded():
+            return result[0]
         try:
             output = function(*args, **kwargs)
         except Exception as error:
@@ -101,6 +126,9 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
         return output
 
     async def async_recorded(*args: Any, **kwargs: Any) -> Any:
-        return await _Call(called, bind(*args, **kwargs)).awaited(function(*args, **kwargs))
+        call = _Call(called, bind(*args, **kwargs))
+        if call.is_rehearsed and (result := await uninterrupted(call.recorded)):
+            return result[0]
+        return await call.awaited(function(*args, **kwargs))
 
     return functools.update_wrapper(async_recorded if inspect.iscoroutinefunction(function) else recorded, function)

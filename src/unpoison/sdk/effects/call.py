@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from unpoison.client import producer
+from unpoison.core.action import Action
 from unpoison.core.effects import EffectEvent, EffectRun, caller_move, event_action
 from unpoison.core.errors import EffectUnknown, Refused
 from unpoison.core.values import Unstorable, from_plain, to_plain
@@ -37,6 +39,10 @@ class _Call:
     def prepare(self) -> Pauses:
         """Win the key, or get the result of the run that has it."""
         store, definition, step = self.store, self._definition, self._step
+        if step._scene:
+            (op,) = producer.as_stored(store, self._intent()).ops
+            self.recorded = from_plain(step._scene.effect(self._key, op.value.get("value")))
+            return
         unapproved, patience = definition.approval_seconds, store.clock.ticks() + store.timeout_seconds
         shown = {"key": self._key, "input": self._input, "reversible": definition.undo is not None}
         while self.run is None:
@@ -72,7 +78,7 @@ class _Call:
                 self.recorded = from_plain(run.ending.value)
                 return
 
-    def _intend(self) -> None:
+    def _intent(self) -> Action:
         store, definition, step = self.store, self._definition, self._step
         identity, now, agent = store.clock.secret()[:20], store.clock.now(), step._action.agent
         intent = EffectEvent(
@@ -89,12 +95,16 @@ class _Call:
             checkable=definition.check is not None,
             value=self._input,
         )
-        step._publish_beside(event_action(self._key, definition.name, agent, intent))
-        run = effects.run_of(store, self._key, identity)
+        return event_action(self._key, definition.name, agent, intent)
+
+    def _intend(self) -> None:
+        step, intent = self._step, self._intent()
+        step._publish_beside(intent)
+        run = effects.run_of(self.store, self._key, intent.id)
         # If this process stalled, another may have settled the intent and taken the key.
         if run and run.ending is None:
             self.run = run
-            step._parents[identity] = None
+            step._parents[intent.id] = None
 
     def succeed(self, run: EffectRun, output: Any) -> Any:
         try:

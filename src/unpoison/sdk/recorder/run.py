@@ -33,7 +33,7 @@ class Recorder:
 
     def begin(self, make: type[_Step], agent: str, kind: str, name: str | None, follows: str | None) -> _Step:
         """A new step of the class `make`, which comes after the action `follows`."""
-        context = ThreadContext(self.store, self._swarm._options, self._swarm._compensator, agent, Bounds())
+        context = ThreadContext(self._swarm._shared, agent, Bounds())
         context.last, identity = follows, self.store.clock.secret()[:20]
         action = Action(v=1, id=identity, partition=self._partition, agent=agent, thread=self.thread, follows=follows)
         action.kind, action.name, action.part_of = kind, name, self._group

@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from unpoison.core.errors import Refused
-from unpoison.sdk.aio import AsyncStep
 from unpoison.sdk.names import name_of
 from unpoison.sdk.options import seconds_of
-from unpoison.sdk.step import Step
+from unpoison.sdk.step import AsyncStep, Step
 from unpoison.sdk.workspace.command import Result, run_command
 from unpoison.sdk.workspace.diff import describe
 from unpoison.sdk.workspace.sandboxes import Sandbox

@@ -1,0 +1,99 @@
+"""One call of `heal`: its poison, its saved work, and its decisions."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import msgspec
+
+from unpoison.core.errors import Refused
+from unpoison.core.findings import finding_id
+from unpoison.core.layout import Positions
+from unpoison.core.policy import OPERATOR
+from unpoison.core.progress import Progress
+from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.history import sealed
+from unpoison.history.store import Store
+from unpoison.history.threads import Chains
+from unpoison.recovery.heal.healed_history import HealedHistory
+from unpoison.recovery.heal.healer import Healer
+from unpoison.recovery.heal.pages import Pages
+from unpoison.recovery.heal.rehearsals import Rehearsals, Savings
+from unpoison.recovery.heal.request import HealRequest
+from unpoison.recovery.heal.rules import Rules, takes_correction
+from unpoison.recovery.heal.scene import Past
+from unpoison.recovery.rulings import Rulings, require_amendable, rulings_of
+from unpoison.recovery.selection import some
+
+
+class HealCall:
+    def __init__(
+        self, store: Store, request: HealRequest, recoveries: RecoveryIndex, positions: Positions, progress: Progress
+    ) -> None:
+        self._store, self._request, self._progress = store, request, progress
+        given = rulings_of(store, recoveries, request.target, positions, progress)
+        self._kept = {revision.ref for revision in given.revisions}
+        self.poison = store.lineage.entries(given.named, positions)
+        identity = [store.layout.log, [entry.ref for entry in self.poison], dict(request.correct)]
+        self.name = sealed.digest(msgspec.json.encode(identity, order="sorted"))[:12]
+        """The same whenever the same poison gets the same corrections. Its saved work lies under it."""
+        self.prefix = f"h-{self.name}-"
+        """How the ids of its commands start."""
+
+    def applied_as(self, recoveries: RecoveryIndex) -> str | None:
+        """The recovery, if this heal stands and nothing has touched the poison since."""
+        deciders = (recoveries.by_id[one] for one in recoveries.decided_by(self.poison[0].ref))
+        last = max(deciders, key=lambda recovery: recovery.first.round, default=None)
+        return last.id if last and last.id.startswith(self.prefix) else None
+
+    def check(self, recoveries: RecoveryIndex) -> None:
+        correct = self._request.correct
+        if strangers := sorted(correct.keys() - {entry.action.id for entry in self.poison}):
+            raise Refused(f"only poison can be corrected, and {some(strangers)} is not named as poison.")
+        if any(entry.offset < recoveries.horizon[entry.shard] for entry in self.poison):
+            raise Refused(
+                "an action named is older than UNPOISON_RETENTION_SECONDS, and is pruned; nothing was changed."
+            )
+        if all(holders := [recoveries.holders(entry.ref) for entry in self.poison]):
+            raise Refused(
+                f"the recovery {holders[0][0]!r} has removed this poison already, with what depends on it. To heal in its "
+                f"place, first run `unpoison undo {holders[0][0]}`."
+            )
+        for entry in (entry for entry in self.poison if entry.action.id in correct):
+            require_amendable(recoveries, entry)
+            action = recoveries.revised(entry, recoveries.round).action
+            if action.is_from_a_framework:
+                raise Refused(
+                    f"{action.id!r} is a step of an attached graph, which cannot be corrected. Leave out `correct`."
+                )
+            if not takes_correction(action) and not self._request.performer.has_handler(action):
+                raise Refused(
+                    f"{action.id!r} did not write exactly one value, so there is no one place for its correction. Register "
+                    f"a handler for the step {action.name!r}, which finds the correction in `step.output`."
+                )
+
+    def flags(self) -> list[dict[str, Any]]:
+        """The fields of the commands that quarantine the poison."""
+        named = ({"action": one.action.id, "partition": one.action.partition or None} for one in self.poison)
+        return [fields | {"quarantine": True, "why": "it is being healed"} for fields in named]
+
+    def findings(self) -> list[str]:
+        """Those that the flags make."""
+        return [finding_id(one.action.partition, one.action.id, OPERATOR) for one in self.poison]
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        self.savings = Savings(self._store, self.name, fresh=self._request.fresh)
+        self._rehearsals = Rehearsals(self._request, self.savings)
+        try:
+            yield
+        finally:
+            self._rehearsals.close()
+
+    def decide(self, recoveries: RecoveryIndex, positions: Positions) -> Rulings:
+        store, request, named = self._store, self._request, [entry.ref for entry in self.poison]
+        pages = Pages(store.lineage, recoveries.horizon, positions)
+        healed, unhealed = (HealedHistory(store, recoveries, pages, named) for _ in range(2))
+        past = Past(store, recoveries, pages, Chains(store.lineage), healed, unhealed, request.tools)
+        rules = Rules(past, request, self.savings, self._kept)
+        return Healer(past, request, rules, self._rehearsals, named, self._progress).run()

@@ -1,0 +1,55 @@
+"""What an operator must know of a heal's decisions, because poison may have stayed or good work may have gone."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+
+from unpoison.core.own_partitions import APPROVALS
+from unpoison.recovery.heal.rules import Decision, Rules
+from unpoison.recovery.heal.scene import Past
+from unpoison.recovery.judges.trace import traces
+from unpoison.recovery.selection import some
+
+
+def cautions(past: Past, rules: Rules, decisions: Collection[Decision]) -> Iterator[str]:
+    steps = [one for one in decisions if one.entry.is_step]
+    if raised := [one for one in steps if one.rehearsal and one.rehearsal.raised]:
+        yield (
+            f"the handlers of {_ids(raised)} raised an error, so those steps are removed. For the first, {raised[0].reason}"
+        )
+    if judged := [one for one in steps if one.revision and one.revision.grounds == "judge"]:
+        yield f"{len(judged):,} of the kept actions rest on a judge's word alone. A judge can leave poison in place."
+    if stale := list(_with_stale_input(past, rules, steps)):
+        yield (
+            f"the recorded input of {_ids(stale)} holds content that this heal takes out. A rehearsal is given that input "
+            "as it was, so they may still be wrong. Name them as poison too, or have their handlers read it from the state."
+        )
+    approved = {one.entry.action.part_of for one in decisions if _asks_a_person(one)}
+    if changed := [one for one in steps if one.revision and one.revision.amendment and one.entry.action.id in approved]:
+        yield f"a person approved {_ids(changed)} as it was before its amendment, and has not seen the new content."
+
+
+def _with_stale_input(past: Past, rules: Rules, steps: list[Decision]) -> Iterator[Decision]:
+    """Content may pass from one step to the next step's input through the agent's own variables."""
+    withdrawn: dict[str | None, set[str]] = defaultdict(set)
+    poison: set[str] = set()
+    for one in steps:
+        if past.healed.is_edited(one.entry.ref):
+            (poison if past.healed.is_named(one.entry.ref) else withdrawn[one.entry.action.thread]).update(
+                rules.withdrawn(one.entry)
+            )
+    for one in steps:
+        action = one.entry.action
+        if one.revision and one.rehearsal and action.input is not None and not past.healed.is_named(one.entry.ref):
+            marks = traces([action.input])
+            if marks & poison or marks & withdrawn[action.thread]:
+                yield one
+
+
+def _asks_a_person(decision: Decision) -> bool:
+    action = decision.entry.action
+    requests = (op.value for op in action.ops if action.partition == APPROVALS)
+    return any(isinstance(request, dict) and request.get("kind") == "step" for request in requests)
+
+
+def _ids(decisions: list[Decision]) -> str:
+    return some([one.entry.action.id for one in decisions])

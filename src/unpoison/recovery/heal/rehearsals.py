@@ -1,0 +1,171 @@
+"""Runs rehearsals side by side, and saves each before another starts, so that nothing is paid for twice."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from unpoison.core.action import Op, Read
+from unpoison.core.errors import Refused, Unavailable
+from unpoison.core.fold import ABSENT
+from unpoison.core.layout import RecordRef
+from unpoison.core.verdicts import Entry
+from unpoison.history import sealed
+from unpoison.history.store import Store
+from unpoison.recovery.heal.request import HealRequest
+from unpoison.recovery.heal.scene import Past, Question, Scene
+from unpoison.recovery.rulings import HEALS
+
+_QUICK_SECONDS = 0.005
+"""Beside a rehearsal that takes less, looking for others to run would cost more than it saves."""
+_ERROR_CHARACTERS = 300
+_ATTEMPTS = 5
+
+
+class Rehearsal(Struct, kw_only=True, omit_defaults=True):
+    ref: RecordRef
+    asked: list[tuple[Question, str]] = []
+    ops: tuple[Op, ...] = ()
+    output: Any = None
+    reads: tuple[Read, ...] = ()
+    parents: tuple[str, ...] = ()
+    parts: dict[str, list[Any]] = {}
+    obstacle: str | None = None
+    """Why the step can be neither kept nor amended."""
+    raised: bool = False
+
+
+class _Saved(Struct, kw_only=True):
+    v: int = 1
+    rehearsals: list[Rehearsal] = []
+    verdicts: dict[str, bool] = {}
+    """A judge's, by the digest of its name and the evidence."""
+
+
+class Savings:
+    """The objects of one heal. Workers that finish together share a put."""
+
+    def __init__(self, store: Store, folder: str, *, fresh: bool) -> None:
+        self.rehearsals: dict[RecordRef, list[Rehearsal]] = defaultdict(list)
+        self.verdicts: dict[str, bool] = {}
+        self._store, self._folder = store, f"{HEALS}/{folder}"
+        self._unsaved, self._adding, self._saving = _Saved(), threading.Lock(), threading.Lock()
+        if fresh:
+            self.delete()
+        for name in store.objects.names(self._folder):
+            if name.startswith("saved-") and (saved := sealed.load(store.objects, f"{self._folder}/{name}", _Saved)):
+                self.verdicts |= saved.verdicts
+                for rehearsal in saved.rehearsals:
+                    self.rehearsals[rehearsal.ref].append(rehearsal)
+
+    def save(self, rehearsal: Rehearsal | None = None, verdicts: dict[str, bool] | None = None) -> None:
+        with self._adding:
+            self._unsaved.rehearsals += [rehearsal] if rehearsal else []
+            self._unsaved.verdicts |= verdicts or {}
+        with self._saving:
+            with self._adding:
+                batch, self._unsaved = self._unsaved, _Saved()
+            if batch.rehearsals or batch.verdicts:
+                name = f"{self._folder}/saved-{self._store.clock.secret()}"
+                self._store.objects.put_once(name, sealed.seal(msgspec.json.encode(batch)))
+
+    def delete(self) -> None:
+        for name in self._store.objects.names(self._folder):
+            self._store.objects.delete(f"{self._folder}/{name}")
+
+
+class Rehearsals:
+    """For one call of `heal`. Only the healer's thread calls it."""
+
+    def __init__(self, request: HealRequest, savings: Savings) -> None:
+        self.started = 0
+        self._request, self._savings = request, savings
+        self._pool = ThreadPoolExecutor(request.workers, "unpoison-rehearsal")
+        self._running: dict[RecordRef, tuple[Future[Rehearsal], int]] = {}
+
+    def result(self, past: Past, entry: Entry, look_ahead: Callable[[], None]) -> Rehearsal:
+        """A rehearsal whose reads all hold in the healed history. While one runs, `look_ahead` may `start` others."""
+        for _ in range(_ATTEMPTS):
+            if entry.ref not in self._running:
+                if found := self.saved(past, entry):
+                    return found
+                if not self._is_affordable():
+                    raise Refused(
+                        f"the budget of {self.started:,} rehearsals is spent, and the heal needs more; nothing was changed. "
+                        "They are saved, so another call goes on from here."
+                    )
+                self.start(past, entry)
+            future, changes = self._running[entry.ref]
+            wait([future], _QUICK_SECONDS)
+            while not future.done():
+                look_ahead()
+                wait([one for one, _ in self._running.values() if not one.done()], 1, "FIRST_COMPLETED")
+            del self._running[entry.ref]
+            self._savings.rehearsals[entry.ref].append(rehearsal := future.result())
+            if changes == past.healed.changes or past.still_holds(entry, dict(rehearsal.asked)):
+                return rehearsal
+        return Rehearsal(ref=entry.ref, obstacle="what it reads keeps changing")
+
+    def saved(self, past: Past, entry: Entry) -> Rehearsal | None:
+        found = reversed(self._savings.rehearsals.get(entry.ref, ()))
+        return next((one for one in found if past.still_holds(entry, dict(one.asked))), None)
+
+    def _is_affordable(self) -> bool:
+        return self._request.budget is None or self.started < self._request.budget
+
+    def has_room(self) -> bool:
+        return (
+            self._is_affordable() and sum(not one.done() for one, _ in self._running.values()) < self._request.workers
+        )
+
+    def is_started(self, entry: Entry) -> bool:
+        return entry.ref in self._running
+
+    def start(self, past: Past, entry: Entry) -> None:
+        self.started += 1
+        changes = past.healed.changes
+        self._running[entry.ref] = self._pool.submit(copy_context().run, self._rehearse, past, entry), changes
+
+    def _rehearse(self, past: Past, entry: Entry) -> Rehearsal:
+        scene, rehearsal = Scene(past, entry), Rehearsal(ref=entry.ref)
+        correction = self._request.correct.get(entry.action.id, ABSENT) if past.healed.is_named(entry.ref) else ABSENT
+        try:
+            action = self._request.performer.perform(scene, correction)
+        except (Unavailable, TimeoutError, ConnectionError) as error:
+            # An outage says nothing about the step, and must not cost it its place.
+            raise Unavailable(
+                f"the rehearsal of {entry.action.id!r} met an outage ({_described(error)}); nothing was changed. Try again."
+            ) from error
+        except Exception as error:
+            rehearsal.obstacle, rehearsal.raised = f"its handler raised {_described(error)}", scene.obstacle is None
+        else:
+            rehearsal.ops, rehearsal.output, rehearsal.reads = action.ops, action.output, action.reads
+            rehearsal.parents = tuple(
+                one for one in (*action.parents, *scene.parents) if one not in scene.action.parents
+            )
+        if scene.outage:
+            raise scene.outage
+        rehearsal.asked, rehearsal.parts = list(scene.asked.items()), scene.parts
+        rehearsal.obstacle = scene.obstacle or rehearsal.obstacle
+        if not rehearsal.raised:  # The next call may come with a mended handler.
+            self._savings.save(rehearsal)
+        return rehearsal
+
+    def finish(self) -> None:
+        """Let those that are running end, and be saved."""
+        for ref, (future, _) in self._running.items():
+            if future.exception() is None:
+                self._savings.rehearsals[ref].append(future.result())
+        self._running.clear()
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _described(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"[:_ERROR_CHARACTERS].encode(errors="replace").decode()
