@@ -33,6 +33,7 @@ plugins:
 nav:
   - index.md
   - Getting started:
+      - start/first-recovery.md
       - start/concepts.md
   - Guides:
       - guides/sdk.md
@@ -54,6 +55,9 @@ nav:
       - reference/commands.md
       - reference/reference.md
       - reference/formats.md
+      - reference/recovery-rules.md
+      - reference/sdk-rules.md
+      - reference/langgraph-rules.md
       - reference/compatibility.md
       - reference/promises.md
       - reference/performance.md
