@@ -5,12 +5,16 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import stack
+from support import postgres, stack
 from support.clocks import WallClock
 from support.worlds import World
 
 # A run that was started in the background ignores Ctrl-C, and the commands that it tests would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# LangSmith reads these once, and this is before any test imports it.
+for _name in ("LANGSMITH_TRACING", "LANGSMITH_TRACING_V2", "LANGCHAIN_TRACING", "LANGCHAIN_TRACING_V2"):
+    os.environ[_name] = "false"
 
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("untimed")
@@ -20,7 +24,7 @@ settings.load_profile("untimed")
 def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if "servers" in item.fixturenames or "servers" in parameters:
+        if any(name in item.fixturenames or name in parameters for name in ("servers", "postgres_url", "postgres")):
             item.add_marker(pytest.mark.servers)
 
 
@@ -45,6 +49,21 @@ def servers(request):
     if not request.node.get_closest_marker("servers"):
         pytest.fail("this test starts servers, so it needs @pytest.mark.servers.", pytrace=False)
     return request.getfixturevalue("_running_servers")
+
+
+@pytest.fixture(scope="session")
+def _running_postgres():
+    with postgres.server() as url:
+        yield url
+
+
+@pytest.fixture
+def postgres_url(request):
+    """The URL of an empty database of the test's own, in a real Postgres that has pgvector."""
+    if not request.node.get_closest_marker("servers"):
+        pytest.fail("this test starts Postgres, so it needs @pytest.mark.servers.", pytrace=False)
+    with postgres.database(request.getfixturevalue("_running_postgres")) as url:
+        yield url
 
 
 @pytest.fixture

@@ -20,6 +20,8 @@ MINIO_VERSION = "2025.01.20.14.49.07"
 OPENJDK_VERSION = "21.0.10"
 MAVEN_VERSION = "3.9.16"
 BUBBLEWRAP_VERSION = "0.11.1"
+POSTGRES_VERSION = "18.6"
+PGVECTOR_VERSION = "0.8.1"
 
 _OLDEST_JAVA = 17
 _OLDEST_MAVEN = (3, 6, 3)
@@ -79,11 +81,17 @@ def path_with_bubblewrap() -> str:
     return f"{path}{os.pathsep}{_from_conda_forge('bubblewrap', BUBBLEWRAP_VERSION) / 'bin'}"
 
 
-def cached(name: str, fill: Callable[[Path], None]) -> Path:
-    """The cache's folder for `name`, filled by one process, once."""
-    from platformdirs import user_cache_path
+def postgres_home() -> Path:
+    """The folder of Postgres with pgvector. It is no part of the stack: the tests keep LangGraph's data in it."""
+    # Postgres will not run as root, and the user that runs it instead cannot enter root's own cache folder.
+    return _from_conda_forge("postgresql", POSTGRES_VERSION, f"pgvector=={PGVECTOR_VERSION}", shared=os.geteuid() == 0)
 
-    folder = user_cache_path("unpoison") / name
+
+def cached(name: str, fill: Callable[[Path], None], *, shared: bool = False) -> Path:
+    """The cache's folder for `name`, filled by one process, once. A `shared` one is in the machine's cache folder."""
+    from platformdirs import site_cache_path, user_cache_path
+
+    folder = (site_cache_path if shared else user_cache_path)("unpoison") / name
     complete = folder / ".complete"
     if complete.exists():
         return folder
@@ -107,12 +115,12 @@ def cached(name: str, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _from_conda_forge(package: str, version: str, *also: str) -> Path:
+def _from_conda_forge(package: str, version: str, *also: str, shared: bool = False) -> Path:
     def fill(folder: Path) -> None:
         command = [sys.executable, "-m", "unpoison.devstack.conda", str(folder), f"{package}=={version}", *also]
         _download(f"{package} {version}", "conda-forge", command, os.environ)
 
-    return cached(f"{package}-{version}", fill)
+    return cached(f"{package}-{version}", fill, shared=shared)
 
 
 def _fetch_kafka(folder: Path, java_home: Path) -> None:
