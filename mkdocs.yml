@@ -58,6 +58,7 @@ nav:
       - reference/recovery-rules.md
       - reference/sdk-rules.md
       - reference/langgraph-rules.md
+      - reference/langgraph-store.md
       - reference/compatibility.md
       - reference/promises.md
       - reference/performance.md
