@@ -12,7 +12,7 @@ import pytest
 
 import unpoison
 from support.histories import busy_swarm, count, double, read, register, spread
-from support.shop import poisoned_shop, states
+from support.refund_shop import poisoned_shop, states
 from support.terminal import HISTORY, HOSTILE, terminal
 from support.worlds import PATIENCE, action, eventually
 from unpoison.cli import main
@@ -67,6 +67,8 @@ def test_a_word_for_pasting_reaches_a_shell_unchanged(text):
 
 def test_only_auto_prices_the_other_reaches(embedded, cli, monkeypatch):
     busy_swarm(embedded.swarm)
+    assert cli("plan --tool fx --json")["explanation"]["pricing"]["choice"] == "context"
+    monkeypatch.setenv("UNPOISON_FAILURE_COST", "100")  # Only with this may the prices leave known dependents.
     choice = cli("plan --tool fx --json")["explanation"]["pricing"]["choice"]
     report = cli("recover --tool fx --auto --yes --json")
     assert report["reach"] == report["pricing"]["choice"] == choice != "context"

@@ -269,9 +269,9 @@ def test_ten_thousand_removed_actions_make_a_small_page(embedded, page):
     page.goto(start(embedded).url)
     page.get_by_label("Action id").fill("a0")
     press(page, "Plan")
-    # At the default prices the narrowest reach is the cheapest here, which needs a warning.
-    expect(page.get_by_text("Keeps 9,999 actions")).to_be_visible()
-    page.locator(".reach[value=data]").press("Enter")
+    # At the default prices the narrowest reach is the cheapest here, but it would leave 9,999 dependents.
+    expect(page.locator(".reach[aria-pressed=true]")).to_contain_text("datarecommended")
+    expect(page.get_by_text("`only` costs less, but would leave known dependents")).to_be_visible()
     expect(page.get_by_text("Removes 10,000 actions and changes 10,000 keys")).to_be_visible()
     steps = region(page, "Actions taken out")
     expect(steps).to_contain_text("1\u201320 of 10,000")

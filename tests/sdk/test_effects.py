@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import unpoison
-from support.shop import poisoned_shop, states
+from support.refund_shop import poisoned_shop, states
 from support.worlds import PATIENCE, action, eventually
 from unpoison.core.own_partitions import ledger_partition
 from unpoison.records import approvals
