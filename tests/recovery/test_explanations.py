@@ -60,6 +60,27 @@ def test_a_selector_that_is_wrong_or_matches_nothing_is_refused(embedded, select
         embedded.swarm.plan(select=select)
 
 
+def test_a_text_selects_by_content_and_not_by_ids_times_or_read_tokens(embedded):
+    swarm = embedded.swarm
+    swarm.publish(
+        [
+            action("value", "p", ("set", "k", {"total": [2026]})),
+            action("key", "p", ("delete", "year 2026")),
+            action("input", "p", input={"2026": True}),
+            action("output", "p", output="in 2026"),
+            action("id-2026", "p2026", ("set", "k", 1), agent="a2026", time="2026-03-01T12:00:00Z", cost=2026),
+        ]
+    )
+    with swarm.thread("reader").step() as step:
+        swarm.effect(key=lambda cents: "pay", name="pay")(lambda cents: "receipt 7")(step.get("k", partition="p2026"))
+    assert swarm.plan(select={"text": "2026"}, reach="only").removed == ["value", "key", "input", "output"]
+    assert [record.key for record in swarm.plan(select={"text": "cents"}, reach="only").effects] == ["pay"]
+    for text in (swarm._store.layout.log, step.id, "set", "until", "null"):
+        with pytest.raises(unpoison.Refused, match="no applied action matches"):
+            swarm.plan(select={"text": text})
+    assert [one["id"] for one in embedded.cli("log", "--grep", "id-2026", "--json").json["actions"]] == ["id-2026"]
+
+
 def test_a_range_of_time_takes_a_compact_date_and_spares_unpoisons_own_records(embedded):
     swarm, own = embedded.swarm, "$unpoison/drill"
     swarm.publish(
@@ -123,7 +144,11 @@ def test_prices_learn_from_this_swarms_recoveries(embedded):
     assert price.risk.value == 1 / 4
     assert price.step_cost.value > 2
     assert "as measured" in price.step_cost.source
-    assert swarm.recover(["dp"], reach="auto").reach == "data"
+    # `data` is now the cheapest. It leaves known dependents, so it takes a failure cost from the user to choose it.
+    assert swarm.plan(["dp"], failure_cost=100).explanation.pricing.choice == "data"
+    assert "`data` costs less, but would leave known dependents" in swarm.plan(["dp"]).explanation.pricing.reason
+    chosen = swarm.recover(["dp"], reach="auto")
+    assert (chosen.reach, chosen.left) == ("context", [])
 
     wide = swarm.recover(["ap"], reach="context").recovery
     embedded.command("failed", recovery=other, by="kim", why="it came back")
@@ -131,7 +156,7 @@ def test_prices_learn_from_this_swarms_recoveries(embedded):
         narrow: f"widened by {wide}",
         other: "kim says so: it came back",
     }
-    assert data_price("cp").risk.source == "2 of 3 past recoveries failed"
+    assert data_price("cp").risk.source == "2 of 2 past recoveries failed"
     assert "conversation" in swarm.plan(["cc0"], failure_cost=0).explanation.pricing.reason
 
 

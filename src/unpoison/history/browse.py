@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from unpoison.core.decoder import decode_accepted, salvage, too_deep
 from unpoison.core.layout import Positions, RecordRef
+from unpoison.core.own_partitions import in_ledger
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.verdicts import APPLIED, Verdict
 from unpoison.history import blobs
@@ -32,16 +33,37 @@ class Written(Struct):
         return Written(self.shard, self.offset, self.fields | self.amended, self.verdict) if self.amended else self
 
     def mentions(self, text: str) -> bool:
-        """Whether any of its values, or a name inside one, holds the text, whatever the case."""
-        wanted, values = text.casefold(), [*self.fields.values(), *(self.amended or {}).values()]
-        while values:
-            if isinstance(value := values.pop(), dict):
-                values += [*value, *value.values()]
-            elif isinstance(value, list):
-                values += value
-            elif wanted in (value if isinstance(value, str) else msgspec.json.encode(value).decode()).casefold():
-                return True
-        return False
+        """Whether an applied action has the text in its input, its output, or a key or value that it wrote.
+
+        This chooses poison, so ids, times and read tokens do not count: their digits match a number by chance.
+        """
+        fields = self.fields
+        values = [fields[name] for name in ("input", "output") if fields.get(name) is not None]
+        for op in fields.get("ops") or ():
+            value = op.get("value")
+            if in_ledger(fields["partition"]) and isinstance(value, dict):
+                # An effect's event has ids and times of its own.
+                values += [op["key"], *(value[name] for name in ("value", "error") if name in value)]
+            else:
+                values += [op["key"], value] if "value" in op else [op["key"]]
+        return _has_text(values, text)
+
+    def has_anywhere(self, text: str) -> bool:
+        """Whether any field has the text, as written or as amended."""
+        return _has_text([*self.fields.values(), *(self.amended or {}).values()], text)
+
+
+def _has_text(values: list[Any], text: str) -> bool:
+    """In any case. The names inside a value count too."""
+    wanted = text.casefold()
+    while values:
+        if isinstance(value := values.pop(), dict):
+            values += [*value, *value.values()]
+        elif isinstance(value, list):
+            values += value
+        elif wanted in (value if isinstance(value, str) else msgspec.json.encode(value).decode()).casefold():
+            return True
+    return False
 
 
 def browse(

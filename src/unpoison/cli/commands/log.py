@@ -70,7 +70,7 @@ def _entries(
         verdict, home = written.verdict, written.fields.get("partition")
         if partition is None and not everything and isinstance(home, str) and is_own(home):
             continue
-        if (verdict.status == "refused" or not only_refused) and (grep is None or written.mentions(grep)):
+        if (verdict.status == "refused" or not only_refused) and (grep is None or written.has_anywhere(grep)):
             # These come last, so that no action can state its own verdict.
             yield written.fields | {
                 "verdict": verdict.status,
