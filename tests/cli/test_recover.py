@@ -1,10 +1,7 @@
 """The commands for choosing, explaining and taking back a recovery, and for effects and approvals."""
 
-import json
 import re
-import shlex
 import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -15,32 +12,18 @@ from support.histories import busy_swarm, count, double, read, register, spread
 from support.refund_shop import poisoned_shop, states
 from support.terminal import HISTORY, HOSTILE, terminal
 from support.worlds import PATIENCE, action, eventually
-from unpoison.cli import main
 from unpoison.cli.render import output
 from unpoison.client import admin
 from unpoison.recovery.explanation import Explainer
 
 
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    """Runs a command line in this process. Gives its JSON document, or else all that it printed."""
-
-    def run(line, code=0):
-        monkeypatch.setattr(sys, "argv", ["unpoison", *shlex.split(line)])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        out, err = capsys.readouterr()
-        assert ending.value.code == code, out + err
-        return json.loads(out) if "--json" in line else out + err
-
-    return run
-
-
 def test_a_plan_explains_itself_and_its_ignore_flag_works(embedded, cli):
     busy_swarm(embedded.swarm)
     shown = cli("plan p --reach data --assume data.risk=0.2 --failure-cost 10")
-    assert "only 1, data 23, context 35, partition 36" in shown
-    assert "Would keep 12 actions" in shown
+    assert re.findall(r"^  (\w+) +(\d+) +\d+ +\d+$", shown, re.MULTILINE) == [
+        ("only", "1"), ("data", "23"), ("context", "35"), ("partition", "36"),
+    ]  # fmt: skip
+    assert "Would leave in place 12 known dependents" in shown
     assert "data 23 2 0.2 10 48" in " ".join(shown.split())
     assert all(source in shown for source in ("P at data: given", "assumed: no history", "cost of 2 of 23 steps"))
     flag = re.search(r"in acme: (.*) would keep 20 actions", shown)[1]

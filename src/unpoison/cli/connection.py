@@ -19,6 +19,10 @@ class Warnings(logging.Handler):
         output.warn(record.getMessage())
 
 
+def show_warnings() -> None:
+    logging.lastResort = Warnings(logging.WARNING)
+
+
 @contextmanager
 def connection(*, fills: bool = False, view_only: bool = False, **overrides: Any) -> Iterator["Connection"]:
     """A command that `fills` a swarm expects an empty one. With `view_only`, the object store is not asked."""
@@ -26,7 +30,7 @@ def connection(*, fills: bool = False, view_only: bool = False, **overrides: Any
     from unpoison.runtime.connection import open_connection
     from unpoison.runtime.settings import load_settings
 
-    logging.lastResort = Warnings(logging.WARNING)
+    show_warnings()
     settings = load_settings(**overrides)
     with closing(open_connection(settings)) as opened:
         if not view_only:

@@ -1,8 +1,9 @@
 """Arguments that several commands share."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,6 +16,16 @@ def text(value: str | None) -> str | None:
         (value or "").encode()
     except UnicodeEncodeError:
         raise typer.BadParameter("it is not valid UTF-8.") from None
+    return value
+
+
+def json_value(flag: str) -> Any:
+    """Raises ValueError unless it is JSON that can be stored."""
+    try:
+        value = json.loads(flag)
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except RecursionError as error:
+        raise ValueError(error) from None
     return value
 
 

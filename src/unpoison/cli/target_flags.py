@@ -30,7 +30,8 @@ Where = Annotated[str | None, typer.Option(metavar="NAME", callback=text, help="
 Agent = Annotated[str | None, typer.Option(metavar="NAME", callback=text, help="Choose this agent's actions.")]
 Tool = Annotated[str | None, typer.Option(metavar="NAME", callback=text, help="Choose actions of this name.")]
 Text = Annotated[
-    str | None, typer.Option("--text", metavar="TEXT", callback=text, help="Choose actions that hold this text.")
+    str | None,
+    typer.Option("--text", metavar="TEXT", callback=text, help="Choose actions whose content has this text."),
 ]
 Since = Annotated[str | None, typer.Option(metavar="TIME", callback=text, help="Choose from this ISO 8601 time on.")]
 Until = Annotated[str | None, typer.Option(metavar="TIME", callback=text, help="Choose up to this ISO 8601 time.")]
@@ -38,10 +39,19 @@ Ignore = Annotated[
     list[str] | None,
     typer.Option(metavar="PARTITION:KEY", help="Do not follow reads of this key. Write : as %3A, and % as %25."),
 ]
+Keep = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID", help="Keep this action as it is, with its effects, although it saw the poison."),
+]
 
 
 def target_of(
-    ids: list[str] | None, reach: Reach | None, partition: str | None, ignore: list[str] | None, **select: str | None
+    ids: list[str] | None,
+    reach: Reach | None,
+    partition: str | None,
+    ignore: list[str] | None,
+    keep: list[str] | None,
+    **select: str | None,
 ) -> "Target":
     from unpoison.core.commands import Target, build
 
@@ -60,6 +70,7 @@ def target_of(
             reach=(reach or Reach.CONTEXT).value,
             partition=partition,
             ignore=[_key_ref(one) for one in ignore or ()],
+            keep=[text(one) for one in keep or ()],
         )
 
 

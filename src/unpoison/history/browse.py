@@ -91,11 +91,11 @@ def _amended(recoveries: RecoveryIndex, ref: RecordRef, fields: dict[str, Any]) 
     revisions, round = recoveries.revisions, recoveries.round
     if ref not in revisions.by_ref or (latest := revisions.amended(ref, round)) is None or latest.amendment is None:
         return None
-    reads = reread[1].reads if (reread := revisions.reread(ref, round)) else fields.get("reads") or []
+    reads = reread[1].reads if (reread := revisions.reread(ref, round)) else fields.get("reads")
     return {
-        "ops": msgspec.to_builtins(latest.ops),
+        "ops": msgspec.to_builtins(list(latest.ops)),
         "output": latest.amendment.output,
-        "reads": msgspec.to_builtins(reads),
+        "reads": msgspec.to_builtins(list(reads or ())),
     }
 
 

@@ -159,7 +159,14 @@ class Operator:
 
     def stored_report(self, command: str) -> Report | None:
         result = sealed.load(self.store.objects, admin.result_name(command), admin.Result)
-        return msgspec.convert(result.fields, Report) if result and "steps" in result.fields else None
+        if not result or "steps" not in result.fields:
+            return None
+        report = msgspec.convert(result.fields, Report)
+        if "left" not in result.fields:
+            report.warnings.append(
+                "the release that made this report did not record what a narrow reach or an ignored key left in place."
+            )
+        return report
 
     def why(self, action: str | None, partition: str | None, key: str | None, limit: int) -> Chain:
         recoveries, positions = self.now()

@@ -258,6 +258,7 @@ class Swarm:
         fresh: bool = False,
         strategy: Strategy | None = None,
         max_removed: int | None = None,
+        max_effects: int | None = None,
         compensate: Mode = "run",
         why: str = "",
         progress: Callable[[str, int, int], None] | None = None,
@@ -281,11 +282,13 @@ class Swarm:
             budget: The most rehearsals to run. If more are needed, `Refused` is raised and nothing is changed.
             workers: How many independent rehearsals may run at once, each in a Python thread.
             fresh: Drop the saved rehearsals first, as after a change to a handler.
+            max_effects: Change nothing if more effects than this would be taken out, such as a dry run showed.
             progress: Called with what is being done, how much of it is done, and of how much (0 if unknown).
         """
         named = {"actions": _ids(actions), "select": select, "partition": partition, "keep": _ids(keep)}
         target = build(Target, **named, reach=reach, ignore=list(ignore))
         how = {"strategy": strategy, "max_removed": max_removed, "compensate": compensate, "why": why}
+        how["max_effects"] = max_effects
         self._operator.command(Recover, **dict(target), **how)  # A mistake in these must not show only at the end.
         request = HealRequest(
             target=target,

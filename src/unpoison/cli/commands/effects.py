@@ -1,13 +1,12 @@
 """`unpoison effects`, and its commands."""
 
-import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from unpoison.cli import orders
 from unpoison.cli.connection import connected
-from unpoison.cli.options import AsJson, Why, text
+from unpoison.cli.options import AsJson, Why, json_value, text
 from unpoison.cli.render import output
 from unpoison.cli.render.effects import effect_lines, needs_attention
 from unpoison.cli.render.progress import showing
@@ -70,9 +69,8 @@ def settle(
     if happened == never or (never and result is not None):
         raise typer.BadParameter("give either --happened, perhaps with --output, or --never.")
     try:
-        value = None if result is None else json.loads(result)
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-    except (ValueError, RecursionError) as error:
+        value = None if result is None else json_value(result)
+    except ValueError as error:
         raise typer.BadParameter(f"it is not JSON: {error}.", param_hint="--output") from None
     _decide("happened" if happened else "never", key, as_json, output=value, why=why)
 

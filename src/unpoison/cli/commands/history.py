@@ -61,6 +61,8 @@ def _lines(past: "PastRecovery") -> Iterator[Line]:
     yield [
         f"    named {some(past.named)} at reach {past.reach}; removed {count(past.removed, 'action')}{later}{changed}"
     ]
+    if past.amended or past.kept:
+        yield [f"    amended {count(past.amended, 'action')}, and kept {past.kept:,} that the poison reached"]
     if past.ignore:
         yield ["    with ", " ".join(ignore_flag(*key_ref) for key_ref in past.ignore)]
     if past.undone:

@@ -93,18 +93,29 @@ def _show(entry: dict[str, Any], grep: str | None) -> None:
     status = (entry["verdict"], {"applied": "green", "refused": "red"}.get(entry["verdict"], "dim"))
     if entry["held_by"] and entry["verdict"] == "applied":
         status = (f"held out by {', '.join(entry['held_by'])}", "yellow")
+    elif entry["amended_by"]:
+        status = (f"amended by {', '.join(entry['amended_by'])}", "cyan")
+    elif entry["kept_by"]:
+        status = (f"kept by {', '.join(entry['kept_by'])}", "green")
     about = [f"{word} {field(name)}" for word, name in (("in", "partition"), ("by", "agent")) if field(name)]
     about += [f"({what})"] if (what := f"{field('kind')} {field('name')}".strip()) else []
     ref = f"  shard {entry['shard']}, offset {entry['offset']}"
     output.say((field("id") or "(no id)", "bold"), "".join(f" {part}" for part in about), ": ", status, (ref, "dim"))
     for problem in filter(None, (entry["reason"], *entry["misfits"])):
         output.say("    ", (problem, "red"))
-    details = [f"{name} {output.shown(entry[name])}" for name in ("record", "output") if entry.get(name) is not None]
-    ops = entry["ops"] if isinstance(entry.get("ops"), list) else []
+    _show_content(entry, "    ", grep)
+    if entry["amended"]:
+        output.say(("    as amended:", "cyan"))
+        _show_content(entry["amended"], "      ", grep)
+
+
+def _show_content(fields: dict[str, Any], indent: str, grep: str | None) -> None:
+    details = [f"{name} {output.shown(fields[name])}" for name in ("record", "output") if fields.get(name) is not None]
+    ops = fields["ops"] if isinstance(fields.get("ops"), list) else []
     for detail in details + [_op(op) for op in ops[:_SHOWN_OPS]]:
-        output.say("    ", _excerpt(detail, grep))
+        output.say(indent, _excerpt(detail, grep))
     if len(ops) > _SHOWN_OPS:
-        output.say(f"    ... and {output.count(len(ops) - _SHOWN_OPS, 'more op')}")
+        output.say(f"{indent}... and {output.count(len(ops) - _SHOWN_OPS, 'more op')}")
 
 
 def _op(op: Any) -> str:

@@ -28,6 +28,7 @@ def plan(
     since: target_flags.Since = None,
     until: target_flags.Until = None,
     ignore: target_flags.Ignore = None,
+    keep: target_flags.Keep = None,
     assume: Assume = None,
     failure_cost: Annotated[
         float | None, typer.Option(metavar="F", help="A what-if for the cost of poison that is left.")
@@ -48,10 +49,10 @@ def plan(
     select = {"agent": agent, "tool": tool, "text": holding, "since": since, "until": until}
     if undo is not None:
         others = (reach, partition, failure_cost, graph, *select.values())
-        if ids or ignore or assume or any(other is not None for other in others):
+        if ids or ignore or keep or assume or any(other is not None for other in others):
             raise typer.BadParameter("it takes no ids, and no other flag but --json.", param_hint="--undo")
         return _plan_undo(undo, as_json)
-    target = target_flags.target_of(ids, reach, partition, ignore, **select)
+    target = target_flags.target_of(ids, reach, partition, ignore, keep, **select)
     with usage():
         what_if = prices.what_if(assumptions(assume), failure_cost)
     with connected() as operator, showing("planning") as progress:

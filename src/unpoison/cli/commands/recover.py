@@ -31,6 +31,10 @@ class Compensate(StrEnum):
 
 
 How = Annotated[Strategy | None, typer.Option(help="How to rebuild state. By default, the faster way.")]
+MaxRemoved = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="Change nothing if more actions than this would go.")
+]
+Reversing = Annotated[Compensate, typer.Option(help="Whether the removed effects are reversed.")]
 
 
 def recover(
@@ -44,11 +48,10 @@ def recover(
     since: target_flags.Since = None,
     until: target_flags.Until = None,
     ignore: target_flags.Ignore = None,
+    keep: target_flags.Keep = None,
     strategy: How = None,
-    max_removed: Annotated[
-        int | None, typer.Option(min=0, metavar="N", help="Change nothing if more actions than this would go.")
-    ] = None,
-    compensate: Annotated[Compensate, typer.Option(help="Whether the removed effects are reversed.")] = Compensate.RUN,
+    max_removed: MaxRemoved = None,
+    compensate: Reversing = Compensate.RUN,
     why: Why = "",
     yes: Yes = False,
     as_json: AsJson = False,
@@ -64,7 +67,7 @@ def recover(
     if auto and reach:
         raise typer.BadParameter("it chooses the reach, so it cannot go with --reach.", param_hint="--auto")
     target = target_flags.target_of(
-        ids, reach, partition, ignore, agent=agent, tool=tool, text=holding, since=since, until=until
+        ids, reach, partition, ignore, keep, agent=agent, tool=tool, text=holding, since=since, until=until
     )
     if not yes:
         orders.need_terminal("unpoison plan")
@@ -112,9 +115,7 @@ def _ask_and_send(operator: "Operator", target: "Target", most: int | None, fiel
             raise Refused(f"the set has {size} actions, more than the {most} of --max-removed; nothing was changed.")
         also = f", with {output.count(effects, 'effect')} (--compensate {fields['compensate']})" if effects else ""
         orders.confirm(f"Remove {output.count(size, 'action')}{also}?")
-        # Agents work on while the operator reads, so a little growth is part of what was agreed. No new effect is.
-        limit = size + max(2, size // 10)
-        limit = limit if most is None else min(limit, most)
+        limit = orders.agreed_size(size, most)
         try:
             return _send(operator, target, **fields, max_removed=limit, max_effects=effects)
         except Refused:

@@ -22,7 +22,8 @@ def undo(
 ) -> None:
     """Take a recovery back.
 
-    Its actions are live again, and what was redone for it is held out. Other work since then stays.
+    Its actions are live again, with their earlier content, and what was redone for it is held out.
+    Other work since then stays.
     """
     import msgspec
 
@@ -37,7 +38,8 @@ def undo(
             with showing("planning") as progress:
                 planned = operator.plan_undo(recovery, progress)
             output.show(undo_lines(planned), stderr=True)
-            orders.confirm(f"Restore {output.count(len(planned.restored), 'action')}?")
+            also = f", and take back {output.count(len(planned.amended), 'amendment')}" if planned.amended else ""
+            orders.confirm(f"Restore {output.count(len(planned.restored), 'action')}{also}?")
         report = msgspec.convert(orders.send(operator, Undo, "history", recovery=recovery, why=why), Report)
     if as_json:
         return output.document(report)

@@ -68,4 +68,5 @@ def _tree(sources: list["Source"]) -> Iterator[Line]:
             (f": {link}" if link else "", "dim"),
             (", refused" if source.refused else "", "red"),
             (f", held out by {', '.join(source.held_by)}" if source.held_by else "", "yellow"),
+            (f", amended by {', '.join(source.amended_by)}" if source.amended_by else "", "cyan"),
         ]

@@ -66,6 +66,12 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def aligned(rows: list[list[str]]) -> list[str]:
+    """The lines of a table whose first column has names, and whose others have figures."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]) for name, *figures in rows]
+
+
 def shown(value: Any, width: int | None = None) -> str:
     """A value as JSON on one line, cut to `width`."""
     import msgspec

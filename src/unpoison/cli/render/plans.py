@@ -3,51 +3,69 @@
 from collections.abc import Iterator
 
 from unpoison.cli.render import diff
+from unpoison.cli.render.actions import SHOWN, grounds_lines, id_lines, removal_lines, rest
 from unpoison.cli.render.effects import effect_lines
-from unpoison.cli.render.output import Line, count, cut
+from unpoison.cli.render.output import Line, Part, aligned, count
 from unpoison.cli.render.prices import price_lines
 from unpoison.cli.target_flags import ignore_flag
 from unpoison.core.effects import EffectRecord
-from unpoison.core.plans import Explanation, Plan, Removal, Report
-from unpoison.core.redo_ids import REDO_GROUP
+from unpoison.core.plans import Explanation, Plan, Report
 
-_SHOWN_STEPS = 30
 _SHOWN_KEYS = 20
-_IDS_A_LINE = 5
-_CAUSES = {
-    "named": "named as poison",
-    "parent": "used the content of {source}",
-    "follows": "had {source} in its context",
-    "part_of": "is part of {source}",
-    "partition": "came after {source} in its partition",
-    "read": "read {key} in {partition}, written by {source}",
-}
+
+
+def _tense(plan: Plan, done: str, planned: str) -> str:
+    """A dry run's report has no recovery."""
+    return done if isinstance(plan, Report) and plan.recovery else f"Would {planned}"
+
+
+def _heading(plan: Plan, done: str, planned: str, size: int, noun: str = "action") -> Part:
+    return f"{_tense(plan, done, planned)} {count(size, noun)}", "bold"
 
 
 def plan_lines(plan: Plan) -> Iterator[Line]:
     yield from _effects(plan.effects)
-    removes = "Removed" if isinstance(plan, Report) else "Would remove"
-    yield [(f"{removes} {count(len(plan.removed), 'action')}", "bold"), f", at reach {plan.reach}:"]
-    yield from _steps(plan.steps)
+    yield [
+        _heading(plan, "Removed", "remove", len(plan.removed)),
+        f", at reach {plan.reach}{':' if plan.steps else '.'}",
+    ]
+    yield from removal_lines(plan.steps, plan.reasons)
+    if plan.amended:
+        yield []
+        yield [_heading(plan, "Amended", "amend", len(plan.amended)), ":"]
+        yield from grounds_lines(plan, amended=True)
+    if plan.kept:
+        yield []
+        yield [_heading(plan, "Kept", "keep", len(plan.kept)), " that the poison reached:"]
+        yield from grounds_lines(plan, amended=False)
+    if plan.rehearsed:
+        yield []
+        yield [f"{count(plan.rehearsed, 'step')} ran again, in rehearsal."]
     yield from _changes(plan)
+    yield from _left(plan)
+    yield from _warnings(plan)
     if plan.explanation:
         yield from _explanation(plan.explanation)
 
 
 def undo_lines(plan: Plan) -> Iterator[Line]:
-    restores, holds = ("Restored", "Held out") if isinstance(plan, Report) else ("Would restore", "Would hold out")
     yield from _effects([record for record in plan.effects if record.status != "compensated"])
     compensated = [record for record in plan.effects if record.status == "compensated"]
     yield from _effect_group(compensated, "effect", "already compensated, which an undo does not run again")
-    yield [(f"{restores} {count(len(plan.restored), 'action')}", "bold"), ":" if plan.restored else "."]
-    yield from _ids(plan.restored, "green")
-    if not plan.restored:
+    yield [_heading(plan, "Restored", "restore", len(plan.restored)), ":" if plan.restored else "."]
+    yield from id_lines(plan.restored, "green")
+    if plan.amended:
+        yield []
+        yield [_heading(plan, "Took back", "take back", len(plan.amended), "amendment"), ":"]
+        yield from id_lines(plan.amended, "cyan")
+    elif not plan.restored:
         yield ["  What another recovery also holds stays out. `unpoison history` lists those that stand."]
     if plan.steps:
         yield []
-        yield [(f"{holds} {count(len(plan.steps), 'action')}", "bold"), ", redone or resting on redone work:"]
-        yield from _steps(plan.steps)
+        yield [_heading(plan, "Held out", "hold out", len(plan.steps)), ", redone or resting on redone work:"]
+        yield from removal_lines(plan.steps, {})
     yield from _changes(plan)
+    yield from _warnings(plan)
 
 
 def _effects(records: list[EffectRecord]) -> Iterator[Line]:
@@ -59,47 +77,51 @@ def _effects(records: list[EffectRecord]) -> Iterator[Line]:
 def _effect_group(records: list[EffectRecord], noun: str, remark: str) -> Iterator[Line]:
     if records:
         yield [(count(len(records), noun), "bold"), f", {remark}:"]
-        for record in records[:_SHOWN_STEPS]:
+        for record in records[:SHOWN]:
             yield from effect_lines(record)
-        yield from _rest(len(records) - _SHOWN_STEPS, "effect")
+        yield from rest(len(records) - SHOWN, "effect")
         yield []
 
 
-def _steps(steps: list[Removal]) -> Iterator[Line]:
-    shown = steps[:_SHOWN_STEPS]
-    doers = [cut(f"{step.agent}: {step.name}" if step.name else step.agent, 40) for step in shown]
-    id_width, doer_width = min(max((len(step.id) for step in shown), default=0), 40), max(map(len, doers), default=0)
-    for step, doer in zip(shown, doers, strict=True):
-        yield ["  ", (step.id.ljust(id_width), "red"), f"  {doer.ljust(doer_width)}  ", (_why(step), "dim")]
-    yield from _rest(len(steps) - _SHOWN_STEPS, "action")
-
-
-def _ids(ids: list[str], style: str) -> Iterator[Line]:
-    for start in range(0, min(len(ids), _SHOWN_STEPS), _IDS_A_LINE):
-        yield ["  ", ("  ".join(ids[start : start + _IDS_A_LINE]), style)]
-    yield from _rest(len(ids) - _SHOWN_STEPS, "action")
-
-
 def _changes(plan: Plan) -> Iterator[Line]:
-    changes = "Changed" if isinstance(plan, Report) else "Would change"
     yield []
-    yield [(f"{changes} {count(len(plan.changes), 'key')}", "bold"), ":" if plan.changes else "."]
+    yield [_heading(plan, "Changed", "change", len(plan.changes), "key"), ":" if plan.changes else "."]
     for change in plan.changes[:_SHOWN_KEYS]:
         yield from diff.of_key(change.partition, change.key, change.before, change.after)
-    yield from _rest(len(plan.changes) - _SHOWN_KEYS, "key")
+    yield from rest(len(plan.changes) - _SHOWN_KEYS, "key")
+
+
+def _left(plan: Plan) -> Iterator[Line]:
+    yield []
+    if plan.left:
+        left = count(len(plan.left), "known dependent")
+        yield [(f"{_tense(plan, 'Left', 'leave')} in place {left} of the poison", "bold yellow"), ":"]
+        yield from id_lines(plan.left, "yellow")
+    else:
+        yield [f"{nothing_left(plan)}."]
+
+
+def nothing_left(plan: Plan) -> str:
+    other = " other" if plan.kept or plan.amended else ""
+    return f"{_tense(plan, 'Left', 'leave')} in place no{other} known dependent of the poison"
+
+
+def _warnings(plan: Plan) -> Iterator[Line]:
     for warning in plan.warnings:
         yield [("warning: ", "yellow"), warning]
 
 
 def _explanation(explanation: Explanation) -> Iterator[Line]:
     yield []
-    counts = ", ".join(f"{reach} {number:,}" for reach, number in explanation.counts.items())
-    yield [("Actions at each reach", "bold"), f": {counts}."]
-    if explanation.exposed:
-        yield []
-        kept = count(len(explanation.exposed), "action")
-        yield [(f"Would keep {kept}", "bold"), " that had poison in context, or rest on one that had:"]
-        yield from _ids(explanation.exposed, "yellow")
+    yield [("At each reach", "bold"), ":"]
+    rows = [
+        [reach, f"{removed:,}", f"{explanation.carriers[reach]:,}", f"{explanation.reruns[reach]:,}"]
+        for reach, removed in explanation.counts.items()
+    ]
+    for row in aligned([["reach", "removes", "carriers", "reruns"], *rows]):
+        yield ["  ", row]
+    yield [("  carriers: those that repeat one of the poison's numbers, ids, links, names or phrases", "dim")]
+    yield [("  reruns: about how many steps `unpoison heal` would run again, in place of removing them all", "dim")]
     if explanation.spread:
         yield []
         yield [("Spread most through", "bold"), ":"]
@@ -119,16 +141,4 @@ def report_lines(report: Report, title: str = "Recovery") -> Iterator[Line]:
         base = f"restored {one.snapshot}" if one.snapshot else "had no clean snapshot"
         again = f"offsets {one.start:,} to {one.end - 1:,}" if one.end > one.start else "no offsets"
         yield [(f"  shard {one.shard} {base}, and consumed {again} again", "dim")]
-    yield from _rest(len(report.replayed) - _SHOWN_KEYS, "shard")
-
-
-def _why(step: Removal) -> str:
-    if step.cause == "part_of" and step.source and step.source.startswith(REDO_GROUP):
-        return "was redone for the recovery"
-    partition, key = step.through or ("", "")
-    return _CAUSES[step.cause].format(source=step.source, partition=partition, key=key)
-
-
-def _rest(hidden: int, noun: str) -> Iterator[Line]:
-    if hidden > 0:
-        yield [(f"  ... and {count(hidden, f'more {noun}')}; --json lists them all.", "dim")]
+    yield from rest(len(report.replayed) - _SHOWN_KEYS, "shard")

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from unpoison.cli.render.actions import by_grounds
 from unpoison.cli.render.output import count, cut, safe, shown
+from unpoison.cli.render.plans import nothing_left
 from unpoison.core import graphs
 from unpoison.core.effects import EffectRecord
 from unpoison.core.findings import Finding
@@ -14,6 +16,7 @@ from unpoison.core.plans import Report
 from unpoison.recovery.past import PastRecovery
 
 _ROWS = 40
+_IDS = 10
 _DRAWN_STEPS = 60
 _WIDTH = 200
 
@@ -42,13 +45,16 @@ def account(
 ) -> Iterator[str]:
     yield from (f"# Recovery {code(past.id)}", "")
     yield f"- Ordered at {past.time}" + _signature(past.by, past.why)
-    yield f"- Named {', '.join(map(code, past.named[:10]))}" + (
-        f" and {len(past.named) - 10:,} more" * (len(past.named) > 10)
-    )
+    yield f"- Named {_some(past.named)}"
     yield f"- Removed {count(past.removed, 'action')} at reach `{past.reach}`, {past.extended:,} of them later, by the sweep"
+    if past.amended or past.kept:
+        yield f"- Amended {count(past.amended, 'action')}, and kept {past.kept:,} that the poison reached"
     for partition, key in past.ignore:
         yield f"- Ignored the reads of {code(key)} in {code(partition)}"
     if report:
+        if report.rehearsed:
+            yield f"- Ran {count(report.rehearsed, 'step')} again, in rehearsal"
+        yield _left(report)
         yield f"- Changed {count(len(report.changes), 'key')} by {report.strategy} in {report.seconds:.2f} s"
         yield f"- Paused the view for {report.pause_seconds:.3f} s"
         yield from (f"- Warned: {code(warning)}" for warning in report.warnings)
@@ -75,9 +81,30 @@ def account(
         ([code(one.key), code(one.name), _value(one.input), one.status, _compensation(one)] for one in effects),
     )
     if report:
+        yield from _decisions(report)
         yield from _spread(report)
         rows = ([code(one.partition), code(one.key), _value(one.before), _value(one.after)] for one in report.changes)
         yield from _table("Changes", ["Partition", "Key", "Before", "After"], rows)
+
+
+def _some(ids: Sequence[str]) -> str:
+    return ", ".join(map(code, ids[:_IDS])) + f" and {len(ids) - _IDS:,} more" * (len(ids) > _IDS)
+
+
+def _left(report: Report) -> str:
+    if report.left:
+        return f"- **Left in place** {count(len(report.left), 'known dependent')} of the poison: {_some(report.left)}"
+    return f"- {nothing_left(report)}"
+
+
+def _decisions(report: Report) -> Iterator[str]:
+    for title, amended in (("Amended", True), ("Kept", False)):
+        groups = by_grounds(report, amended=amended).items()
+        yield from _table(
+            title, ["Grounds", "Count", "Actions"], ([words, len(ids), _some(ids)] for words, ids in groups)
+        )
+    reasons = ([code(identity), code(reason)] for identity, reason in report.reasons.items())
+    yield from _table("Could not be healed", ["Action", "Reason"], reasons)
 
 
 def _signature(by: str, why: str) -> str:
