@@ -55,8 +55,9 @@ def send(store, identity, partition="acme", **links):
     return producer.send(store, (store.layout.shard_of(partition), partition, json.dumps(action | links).encode()))
 
 
-def order_recovery(store, action):
-    store.log.append("admin", [(0, None, json.dumps({"id": "r", "command": "recover", "actions": [action]}).encode())])
+def order_recovery(store, action, **fields):
+    command = {"id": "r", "command": "recover", "actions": [action]} | fields
+    store.log.append("admin", [(0, None, json.dumps(command).encode())])
 
 
 def age(store, snapshotter, replayer):
@@ -219,3 +220,18 @@ def test_a_committed_command_whose_history_is_pruned_is_reported_and_holds_up_no
     ending = json.loads(store.log.records["events"][0][-1])
     assert (ending["status"], ending["removed"]) == ("done", ["poison"])
     assert "pruned" in ending["warnings"][0]
+
+
+def test_a_report_that_is_made_again_after_a_crash_is_the_same(store):
+    send(store, "poison")
+    send(store, "vouched", parents=["poison"])
+    send(store, "bystander")
+    replayer = owner_of_all(store, Replayer)
+    for _ in range(2):
+        order_recovery(store, "poison", reach="only", keep=["vouched"], amend=[{"id": "bystander", "ops": []}])
+        replayer.step()
+        store.objects.delete(result_name("r"))  # As if the replayer had died before it stored the result.
+    first, again = (event for event in map(json.loads, store.log.records["events"][0]) if event["status"] == "done")
+    assert "restarted" in again["warnings"].pop()
+    assert again["left"] == first["left"] == []
+    assert again["warnings"] == first["warnings"] == ["'bystander' is neither named nor exposed, so it is not amended."]

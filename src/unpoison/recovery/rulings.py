@@ -62,17 +62,23 @@ def rulings_of(
         return rulings
     if both := sorted(set(target.keep) & {*target.actions, *(amend.id for amend in target.amend)}):
         raise Refused(f"{some(both)} cannot be kept, and also be named as poison or amended; nothing was changed.")
+    revisions = listed_revisions(store, recoveries, target, positions)
+    # A selector may be wider than the poison, and `keep` says where.
+    spared = {revision.ref for revision in revisions if not revision.amendment}
+    named = [ref for ref in named_refs(store, target, positions, progress) if ref not in spared]
+    if not named:
+        raise Refused("all that the selector matches is kept, so there is no poison; nothing was changed.")
+    return Rulings(named=named, revisions=revisions)
+
+
+def listed_revisions(store: Store, recoveries: RecoveryIndex, target: Target, positions: Positions) -> list[Revision]:
+    """Those of a command's `keep` and `amend`, whether or not their actions are exposed."""
     kept = _applied(store, locate(store, target.keep, None, positions), positions)
     revisions = [Revision.of(entry, "operator") for entry in kept]
     for amend in target.amend:
         for entry in _applied(store, locate(store, [amend.id], amend.partition, positions), positions):
             revisions.append(_amending(store, recoveries, entry, amend))
-    # A selector may be wider than the poison, and `keep` says where.
-    spared = {entry.ref for entry in kept}
-    named = [ref for ref in named_refs(store, target, positions, progress) if ref not in spared]
-    if not named:
-        raise Refused("all that the selector matches is kept, so there is no poison; nothing was changed.")
-    return Rulings(named=named, revisions=revisions)
+    return revisions
 
 
 def _applied(store: Store, refs: Collection[RecordRef], positions: Positions) -> list[Entry]:

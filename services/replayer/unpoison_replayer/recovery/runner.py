@@ -16,7 +16,7 @@ from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.recovery.draft import Draft
-from unpoison.recovery.rulings import Rulings, load_rulings, rulings_of
+from unpoison.recovery.rulings import Rulings, listed_revisions, load_rulings, rulings_of
 from unpoison.recovery.strategy import faster_strategy
 from unpoison_replayer.chores.compensations import Compensations
 from unpoison_replayer.recovery.round import Overtaken, Round
@@ -64,7 +64,7 @@ class RecoveryRunner:
         self._conclude()
         try:
             plan = self._redraft(command, outcome).plan()
-        except (Corrupt, HistoryGap):
+        except (Corrupt, HistoryGap, Refused):
             # Waiting for history that will not come back would hold up every later command.
             plan = Plan(
                 reach=self.rounds.recoveries.by_id[outcome.recovery].first.reach,
@@ -106,8 +106,10 @@ class RecoveryRunner:
             undoing=outcome.recovery if isinstance(command, Undo) else None,
         )
         if isinstance(command, Recover):
-            rulings = load_rulings(self.store, command.heal) if command.heal else Rulings(named=list(outcome.named))
-            draft.name(structs.replace(rulings, revisions=outcome.revisions), command)
+            # The outcome lacks what the command lists beyond its reach, and the report's warnings depend on that.
+            listed = listed_revisions(self.store, earlier.recoveries, command, outcome.barriers)
+            rulings = Rulings(named=list(outcome.named), revisions=listed)
+            draft.name(load_rulings(self.store, command.heal) if command.heal else rulings, command)
         draft.rebuild("rollback")
         return draft
 
