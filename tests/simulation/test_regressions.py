@@ -5,6 +5,7 @@ import json
 import pytest
 
 from simulation.memory import MemoryLog, MemoryObjects, MemoryView
+from simulation.referee import word
 from simulation.run import simulate
 from unpoison.client import producer
 from unpoison.client.admin import result_name
@@ -235,3 +236,15 @@ def test_a_report_that_is_made_again_after_a_crash_is_the_same(store):
     assert "restarted" in again["warnings"].pop()
     assert again["left"] == first["left"] == []
     assert again["warnings"] == first["warnings"] == ["'bystander' is neither named nor exposed, so it is not amended."]
+
+
+def test_an_invalid_step_does_not_taint_a_resumed_thread(store):
+    send(store, "poison")
+    order_recovery(store, "poison", amend=[{"id": "poison", "ops": []}])
+    owner_of_all(store, Replayer).step()
+    refs = [
+        send(store, "stale", follows="poison"),
+        send(store, "invalid", follows="poison", ops=[{"op": "unheard-of", "key": "n"}], **{"$resumed": 1}),
+        send(store, "next", follows="invalid"),
+    ]
+    assert [word(producer.verdict_of(store, ref)) for ref in refs] == ["tainted", "invalid", "applied"]

@@ -138,7 +138,12 @@ def salvage(data: bytes, layout: Layout) -> Action | None:
         part_of=_name(fields.get("part_of")),
         parents=tuple(filter(None, map(_name, _items(fields.get("parents"))))),
         reads=tuple(reads),
+        resumed=_round(fields.get("$resumed")),
     )
+
+
+def _round(value: Any) -> int | None:
+    return int(value) if isinstance(value, float) and value.is_integer() and 0 <= value < 2**53 else None
 
 
 def _name(value: Any) -> str | None:
