@@ -123,12 +123,13 @@ class Product:
         self.store.close()
 
 
-def assert_same_plan(plan, removed, changes, warnings):
+def assert_same_plan(plan, wanted):
+    removed, changes = wanted.removed, wanted.changes
     assert sorted((step["partition"], step["id"]) for step in plan["steps"]) == sorted(removed)
     assert sorted(plan["removed"]) == sorted(identity for _, identity in removed)
     assert len(plan["changes"]) == len(changes)
     assert exact({(change.pop("partition"), change.pop("key")): change for change in plan["changes"]}) == exact(changes)
-    assert without_examples(plan["warnings"]) == warnings
+    assert without_examples(plan["warnings"]) == wanted.warnings
 
 
 class History:
@@ -230,7 +231,8 @@ class History:
                 for read in action.reads:
                     kind = "prefix" if read.key is None else "key"
                     seen[f"tainted by a {kind} read"] += bool(model.contributors(read) & model.held())
-                seen["tainted through a refused action"] += not model.depends(action, model.held(), "context")
+                direct = (model.is_exposed(action, one, one.members) for one in model.standing.values())
+                seen["tainted through a refused action"] += not any(direct)
 
     # Steps
 
@@ -259,13 +261,13 @@ class History:
         note(f"r{self.commands}: {fields} by {strategy}")
         self.crowd_next_round(behind)
         report = self.product.command(id=f"r{self.commands}", strategy=strategy, **fields)
-        removed, changes, warnings = expected(report["recovery"])
-        assert_same_plan(report, removed, changes, warnings)
-        self.seen[f"{fields['command']} by {strategy}"] += bool(changes)
+        plan = expected(report["recovery"])
+        assert_same_plan(report, plan)
+        self.seen[f"{fields['command']} by {strategy}"] += bool(plan.changes)
         self.seen["replay from a snapshot"] += any(replayed["snapshot"] for replayed in report["replayed"])
         self.judge(behind)
         self.sweep(crowded=False)
-        return removed
+        return plan.removed
 
     def recover(self):
         model, reach = self.model, self.random.choice(REACHES)
@@ -278,19 +280,20 @@ class History:
             [(partition, identity) for identity in ids],
             {"actions": ids, "partition": partition, "reach": reach},
         )
-        planned, changes, warnings = model.plan(named, reach)
+        wanted = model.plan(named, reach)
         plan = Operator(self.product.store, Costs(0, 0, 0)).plan(Target(**target))
-        assert_same_plan(msgspec.to_builtins(plan), planned, changes, warnings)
+        assert_same_plan(msgspec.to_builtins(plan), wanted)
+        planned = wanted.removed
         self.seen["overlapping recoveries"] += bool(model.held() & set(planned))
         removed = self.command(lambda name: model.recover(name, named, reach), command="recover", **target)
         self.seen["set that grew before the barrier"] += len(removed) > len(planned)
         narrower = REACHES[max(REACHES.index(reach) - 1, 0)]
-        self.seen[f"reach {reach}"] += reach == "only" or len(planned) > len(model.plan(named, narrower)[0])
+        self.seen[f"reach {reach}"] += reach == "only" or len(planned) > len(model.plan(named, narrower).removed)
 
     def undo(self):
         if self.model.standing:
             name = self.random.choice(list(self.model.standing))
-            self.command(lambda _: ([], self.model.undo(name), []), command="undo", recovery=name)
+            self.command(lambda _: self.model.undo(name), command="undo", recovery=name)
 
     def sweep(self, crowded=True):
         note("sweep")

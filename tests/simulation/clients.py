@@ -33,10 +33,25 @@ def _op(random, mark):
     return {"op": op, "key": key} | ({} if op == "delete" else {"value": value})
 
 
+def _ops(random):
+    return [_op(random, random.randrange(1, 10**6)) for _ in range(random.choice((1, 1, 2, 3)))]
+
+
+def _resumption(process):
+    """A thread goes on from one of the latest actions, or from one that a recovery has dealt with."""
+    run, random = process.run, process.run.random
+    exposed = run.reported("removed", "kept", "amended")
+    latest = [action["id"] for action in run.witness.sent[-6:]]
+    return {
+        "follows": random.choice(exposed if exposed and random.random() < 0.5 else latest),
+        "$resumed": min(head.round if head else 0 for head in process.store.view.heads()),
+    }
+
+
 def _action(process, number, old_reads):
     run, random = process.run, process.run.random
     action = {"id": f"{process.name}-{number}", "partition": random.choice(run.partitions), "agent": process.name}
-    action["ops"] = [_op(random, random.randrange(1, 10**6)) for _ in range(random.choice((1, 1, 2, 3)))]
+    action["ops"] = _ops(random)
     if random.random() < 0.4:
         with suppress(Unavailable):
             old_reads.append(_read(process))
@@ -45,6 +60,11 @@ def _action(process, number, old_reads):
         action["reads"] = [random.choice(old_reads)]
     if number and random.random() < 0.45:
         action["follows"] = f"{process.name}-{number - 1}"
+    if run.revising and number and random.random() < 0.3:
+        with suppress(Unavailable):
+            action |= _resumption(process)
+    if run.witness.sent and random.random() < 0.12:
+        action["part_of"] = random.choice(run.witness.sent[-6:])["id"]
     if run.witness.sent and random.random() < 0.25:
         action["parents"] = [random.choice(run.witness.sent)["id"]]
     elif not run.retention and random.random() < 0.05:
@@ -53,8 +73,9 @@ def _action(process, number, old_reads):
         # A recovery cannot reach an action that was pruned before what it names had come, so no link points ahead.
         judged = {earlier["id"] for earlier, _, _ in run.witness.heard}
         action["parents"] = [parent for parent in action.get("parents", ()) if parent in judged]
-        if action.get("follows") not in judged:
-            action.pop("follows", None)
+        for link in ("follows", "part_of"):
+            if action.get(link) not in judged:
+                action.pop(link, None)
     if random.random() < 0.04:
         action["ops"].append({"op": "unheard-of", "key": "k"})
     return action
@@ -65,7 +86,8 @@ def agent(process):
     for number in range(run.steps):
         action = _action(process, number, old_reads)
         run.witness.sent.append(action)
-        run.scheduler.sleep(random.random() * 0.5)
+        run.witness.reads_before[action["id"]] = len(run.witness.reads)
+        run.scheduler.sleep(random.random() * (0.8 if run.revising else 0.5))
         # Copies are recognised only as far back as history is kept, so with retention nothing is sent twice.
         _publish(process, action, retry=not run.retention)
         if not run.retention and random.random() < 0.1:
@@ -91,19 +113,54 @@ def observer(process):
         process.run.scheduler.sleep(process.run.random.random() * 0.3)
 
 
+def _amendment(run, action):
+    random, amendment = run.random, {"id": action["id"]}
+    if random.random() < 0.85:
+        same = [op for op in action["ops"] if op["op"] != "unheard-of" and random.random() < 0.6]
+        amendment["ops"] = same + (_ops(random) if random.random() < 0.6 else [])
+    if random.random() < 0.5:
+        amendment["output"] = random.choice((None, 1, 2))
+    if random.random() < 0.5:
+        # As with links: with retention, no action depends on what came after it.
+        ahead = not run.retention and random.random() < 0.5
+        reads = run.witness.reads if ahead else run.witness.reads[: run.witness.reads_before[action["id"]]]
+        amendment["reads"] = [read for read, _ in random.sample(reads[-12:], min(len(reads), random.randint(0, 2)))]
+    return amendment
+
+
+def _rulings(run, named):
+    """Some of the latest actions are exposed, and some are not. Now and then one is refused or held out."""
+    random, witness = run.random, run.witness
+    live = witness.accepted() - set(run.reported("removed"))
+    rulings, careless = {"keep": [], "amend": []}, random.random() < 0.08
+    for action in {action["id"]: action for action in witness.acknowledged[-30:]}.values():
+        if action["id"] not in live and not (careless and random.random() < 0.3):
+            continue
+        if random.random() < (0.6 if action["id"] in named else 0.3):
+            rulings["amend"].append(_amendment(run, action))
+        elif action["id"] not in named and random.random() < 0.55:
+            rulings["keep"].append(action["id"])
+    return {name: listed for name, listed in rulings.items() if listed}
+
+
 def operator(process):
     run, random, recoveries = process.run, process.run.random, []
-    for number in range(random.randint(2, 5)):
-        run.scheduler.sleep(random.random() * run.steps / 8)
+    for number in range(random.randint(2, 8 if run.revising else 5)):
+        run.scheduler.sleep(random.random() * run.steps / (16 if run.revising else 8))
         while not run.witness.acknowledged and run.scheduler.time < 30:
             process.sleep(0.3)
+        while run.revising and run.unfinished() and random.random() < 0.8:
+            process.sleep(0.25, until=["events"])
         command = {"id": f"c{number}", "strategy": random.choice(("replay", "rollback"))}
         if recoveries and random.random() < 0.3:
             command |= {"command": "undo", "recovery": random.choice(recoveries)}
         else:
             known = run.witness.acknowledged if run.witness.acknowledged and random.random() < 0.9 else run.witness.sent
-            named = {random.choice(known[-12:])["id"] for _ in range(random.choice((1, 1, 2)))}
+            recent = known[-random.choice((12, 24)) :]
+            named = {random.choice(recent)["id"] for _ in range(random.choice((1, 1, 2)))}
             command |= {"command": "recover", "actions": sorted(named), "reach": random.choice((*REACHES, "context"))}
+            if run.revising and random.random() < 0.75:
+                command |= _rulings(run, named)
             if random.random() < 0.2:
                 command["max_removed"] = random.randint(1, 4)
             recoveries.append(command["id"])

@@ -31,6 +31,8 @@ class Witness:
     def __init__(self, store):
         self.sent, self.acknowledged, self.heard, self.reads, self.states = [], [], [], [], []
         self.commands, self.verdicts = {}, {}
+        self.reads_before = {}  # By action, how many of `reads` had been made.
+        self.crashes = []  # Those inside a round: the service, the round, and whether it had its outcome.
         self._store = store
 
     def committed(self, shard, batch):
@@ -41,6 +43,16 @@ class Witness:
             verdict = word(verdicts.get(offset, APPLIED))
             first = self.verdicts.setdefault((shard, offset), verdict)
             expect("one verdict", verdict, first, f"the verdict at {shard, offset}")
+
+    def crashed(self, service):
+        claimed, decided = (len(list(self._store.objects.names(folder))) for folder in ("claims", "outcomes"))
+        if claimed > decided or any(head and head.round < claimed for head in self._store.view.heads()):
+            self.crashes.append((service, claimed, claimed == decided))
+
+    def accepted(self):
+        records = self._store.log.records["actions"]
+        refs = (ref for ref, verdict in self.verdicts.items() if verdict == APPLIED.status)
+        return {json.loads(records[shard][offset])["id"] for shard, offset in refs}
 
     def look(self):
         state = read_all(self._store)
@@ -61,6 +73,8 @@ class Run:
         """Services whose processes all believe that they own everything."""
         self.retention = random.choice((1, 2, 4)) if random.random() < 0.2 else None
         self.steps *= 2 if self.retention else 1  # Lineage is deleted in whole pages.
+        self.revising = random.random() < 0.7
+        """Whether the operator keeps and amends, and agents resume their threads."""
         self.faults = Faults(self)
         self.stalled = self.calls = self.fingerprint = 0
         self.trace = deque(maxlen=30)
@@ -75,6 +89,12 @@ class Run:
     def endings(self):
         events = map(json.loads, self.log.records["events"][0])
         return [event for event in events if event["status"] != "running"]
+
+    def reported(self, *fates):
+        return [identity for event in self.endings() for fate in fates for identity in event.get(fate, ())]
+
+    def unfinished(self):
+        return self.witness.commands.keys() - {event["id"] for event in self.endings()}
 
     def _serve(self, name, make):
         """As `unpoison serve` under a supervisor: an outage is waited out, and any other error is a failure."""
@@ -92,6 +112,7 @@ class Run:
             except Crash:
                 if self._over:
                     return
+                self.witness.crashed(name.rstrip("01"))
                 self.scheduler.sleep(self.random.random())
                 process.group.close()
             except Broken:
@@ -117,8 +138,7 @@ class Run:
 
     def _is_idle(self):
         positions = tuple(head and head.position for head in self.view.heads())
-        ended = {event["id"] for event in self.endings()}
-        return not self.stalled and positions == self.log.ends("actions") and ended >= self.witness.commands.keys()
+        return not self.stalled and positions == self.log.ends("actions") and not self.unfinished()
 
     def _settle(self, users, steps):
         """Until nothing is left to do, and every service has then taken some steps without adding to the log."""

@@ -1,4 +1,7 @@
-"""The promises under simulated faults. SIMULATION_SEEDS=10000 is the long form, and SIMULATION_SEED=7 repeats one."""
+"""The promises under simulated faults. SIMULATION_SEEDS=10000 is the long form, and SIMULATION_SEED=7 repeats one.
+
+`pytest -rP` shows how often each fault and case came up.
+"""
 
 import os
 import subprocess
@@ -25,6 +28,13 @@ CASES = [
     *(f"round: {kind}" for kind in ("recover", "undo", "extend", "prune", "aborted")),
     *(f"verdict: {kind}" for kind in ("applied", "duplicate", "invalid", "tainted")),
     *("strategy: replay", "strategy: rollback", "command done", "command failed", "warning of an overlap"),
+    *("kept", "kept with its step", "kept, then removed", "amended", "amended again", "amended, then removed"),
+    *(f"{kind} with an amendment, by {way}" for kind in ("recover", "undo") for way in ("replay", "rollback")),
+    *("late work on a kept or amended action", "late read of an amended key", "resumed thread", "resumed thread swept"),
+    *("extension of a recovery that keeps or amends", "refused undo", "refused amendment of what is held out"),
+    *(f"{service} crash in a round that keeps or amends" for service in ("journal", "replayer")),
+    *(f"crash {when} the commit of such a round" for when in ("before", "after")),
+    *("snapshot of an amendment", "pruned amendment"),
 ]
 
 
@@ -38,7 +48,8 @@ def test_seeds_keep_every_promise(seeds):
     fired = Counter()
     for seed in seeds:
         fired += simulate(seed).faults.fired
-    if len(seeds) >= 100:
+    print(dict(sorted(fired.items())))
+    if len(seeds) >= 300:
         assert [case for case in CASES if not fired[case]] == []
 
 

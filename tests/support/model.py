@@ -10,6 +10,7 @@ product, and it is slow on purpose.
     assert verdict in model.verdicts(action)      # one verdict, or two where both are right
     model.publish(action, verdict)
     model.recover("r1", [("rates", "a1")], "context")
+    model.recover("r2", [("acme", "a3")], "data", keep=[("acme", "a4")], amend={("acme", "a3"): {"ops": (...)}})
     model.sweep()
     model.undo("r1")
     model.state()
@@ -17,7 +18,7 @@ product, and it is slow on purpose.
 
 import math
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 REACHES = ("only", "data", "context", "partition")
 APPLIED, DUPLICATE, INVALID, TAINTED = "applied", "duplicate", "invalid", "tainted"
@@ -26,10 +27,11 @@ ABSENT = object()
 
 @dataclass(frozen=True)
 class Moment:
-    """How many records had been folded, and which actions were held out."""
+    """How many records had been folded, which actions were held out, and the amendments, oldest first."""
 
     records: int
     held: frozenset
+    amendments: tuple
 
 
 @dataclass(frozen=True)
@@ -56,21 +58,63 @@ class Action:
     parents: tuple = ()
     follows: str | None = None
     valid: bool = True
+    part_of: str | None = None
+    output: object = None
+    resumed: int = 0  # If its thread was resumed, the model's `rounds` then.
 
     @property
     def ref(self):
         return (self.partition, self.id)
 
 
+@dataclass(eq=False)
+class Amendment:
+    """One action, just before a recovery and just after it."""
+
+    before: Action
+    after: Action
+    has_reads: bool = False
+
+    def changed_keys(self):
+        def on(key, action):
+            return [(op, None if op == "delete" else exact(value)) for op, other, value in action.ops if other == key]
+
+        keys = {key for _, key, _ in self.before.ops + self.after.ops}
+        return {key for key in keys if on(key, self.before) != on(key, self.after)}
+
+    def changed_output(self):
+        return exact(self.before.output) != exact(self.after.output)
+
+
 @dataclass
 class Recovery:
-    """`members` is what every shard knows: the first set, and the accepted actions added since."""
+    """`members` are the removed actions that every shard knows of: the first set, and those added since."""
 
-    named: frozenset
     reach: str
     records: int  # The length of the log when it was made.
+    round: int
+    revises: bool  # Whether its command had anything to keep or amend.
     members: frozenset = frozenset()
+    kept: set = field(default_factory=set)
+    amended: dict = field(default_factory=dict)
+    added: dict = field(default_factory=dict)  # The round in which each later member was added.
     caught: set = field(default_factory=set)  # Refused since, by a shard that could see the link.
+
+    def exposed(self):
+        return self.members | self.kept | self.amended.keys()
+
+
+@dataclass
+class Plan:
+    removed: list
+    kept: list
+    amended: list
+    changes: dict
+    warnings: list
+
+
+def ids(refs):
+    return {identity for _, identity in refs}
 
 
 class MisfitError(Exception):
@@ -147,21 +191,27 @@ class Model:
         self.shard_of = shard_of
         self.log = []  # (action, verdict), without duplicates
         self.standing = {}
+        self.rounds = 0
 
     # State
 
     def held(self):
-        return frozenset(ref for recovery in self.standing.values() for ref in recovery.members)
+        return self.now().held
 
     def now(self):
-        return Moment(len(self.log), self.held())
+        return self._with(self.standing.values())
+
+    def _with(self, recoveries):
+        held = frozenset(ref for recovery in recoveries for ref in recovery.members)
+        return Moment(len(self.log), held, tuple(one for recovery in recoveries for one in recovery.amended.values()))
+
+    def actions(self, moment):
+        """(action, verdict), each action as last amended."""
+        amended = {one.after.ref: one.after for one in moment.amendments}
+        return [(amended.get(action.ref, action), verdict) for action, verdict in self.log[: moment.records]]
 
     def live(self, moment):
-        return [
-            action
-            for action, verdict in self.log[: moment.records]
-            if verdict == APPLIED and action.ref not in moment.held
-        ]
+        return [a for a, verdict in self.actions(moment) if verdict == APPLIED and a.ref not in moment.held]
 
     def state(self, moment=None):
         return self._fold(moment or self.now())[0]
@@ -196,39 +246,84 @@ class Model:
                     by_key[key] = earlier | {action.ref}
         return set().union(*by_key.values())
 
-    def depends(self, action, refs, reach):
-        """Whether the action has a direct link, of a kind that the reach follows, to any of refs."""
-        if reach == "only":
+    def sees_change(self, read, amendment):
+        """Whether the action contributes, before or after the amendment, to a key that it changes and the read covers."""
+        if read.partition != amendment.after.partition:
             return False
-        ids = {action_id for _, action_id in refs}
-        return (
-            any(parent in ids for parent in action.parents)
-            or (reach != "data" and action.follows in ids)
-            or any(self.contributors(read) & refs for read in action.reads)
+        for key in filter(read.covers, amendment.changed_keys()):
+            for version in (Amendment(amendment.after, amendment.before), amendment):
+                moment = replace(read.moment, amendments=(*read.moment.amendments, version))
+                if amendment.after.ref in self.contributors(Read(moment, read.partition, key)):
+                    return True
+        return False
+
+    def _has_left_behind(self, action, recovery, removed):
+        """Whether a thread was resumed from a history that the recovery had repaired, up to the action that it follows."""
+        if not recovery.revises or action.resumed < recovery.round:
+            return False
+        first = recovery.members - recovery.added.keys()
+        followed = self.accepted({ref for ref in removed - first if ref[1] == action.follows})
+        return all(recovery.added.get(ref, math.inf) <= action.resumed for ref in followed)
+
+    def is_exposed(self, action, recovery, removed):
+        """Whether the action is exposed directly: to what is removed, or to what the recovery keeps or amends."""
+        gone, amended = ids(removed), recovery.amended
+        if action.part_of in gone | ids(amended):
+            return True
+        if recovery.reach == "only":
+            return False
+        if set(action.parents) & (gone | ids(ref for ref in amended if amended[ref].changed_output())):
+            return True
+        follows = recovery.reach != "data" and action.follows in gone | ids(amended) | ids(recovery.kept)
+        if follows and not self._has_left_behind(action, recovery, removed):
+            return True
+        return any(
+            self.contributors(read) & removed
+            or any(one not in read.moment.amendments and self.sees_change(read, one) for one in amended.values())
+            for read in action.reads
         )
 
-    def closure(self, named, reach, records=None):
-        """The set, refused actions included. The partition rule stops after `records` records."""
-        members = set(named)
-        while True:
-            more = {action.ref for action, _ in self.log if self.depends(action, members, reach)}
-            if reach == "partition":
-                spoiled = set()
-                for action, verdict in self.log[:records]:
-                    if action.partition in spoiled:
-                        more.add(action.ref)
-                    if verdict == APPLIED and action.ref in members:
-                        spoiled.add(action.partition)
-            if more <= members:
-                return frozenset(members)
-            members |= more
+    def _newly_exposed(self, recovery):
+        """Refused actions included. The partition rule stops at the records that came after the recovery."""
+        found, spoiled, known = [], set(), recovery.exposed()
+        for number, (action, verdict) in enumerate(self.actions(self.now())):
+            if action.ref in known:
+                if recovery.reach == "partition" and verdict == APPLIED and action.ref not in recovery.kept:
+                    spoiled.add(action.partition)
+            elif (action.partition in spoiled and number < recovery.records) or self.is_exposed(
+                action, recovery, recovery.members
+            ):
+                found.append(action.ref)
+        return found
+
+    def draft(self, named, reach, keep=(), amend=None):
+        """The recovery that a command would make now. `amend` gives actions their new fields."""
+        amend, current = amend or {}, {action.ref: action for action, _ in self.actions(self.now())}
+        recovery, fresh = Recovery(reach, len(self.log), self.rounds + 1, revises=bool(keep or amend)), set(named)
+        while fresh:
+            for ref in fresh:
+                action = current[ref]
+                goes_with_kept = action.part_of in ids(keep) and ref not in named and self.accepted({ref})
+                if ref in amend:
+                    recovery.amended[ref] = Amendment(action, replace(action, **amend[ref]), "reads" in amend[ref])
+                elif ref in keep or goes_with_kept:
+                    recovery.kept.add(ref)
+                else:
+                    recovery.members |= {ref}
+            fresh = self._newly_exposed(recovery)
+        return recovery
 
     def accepted(self, refs):
         """Those of refs that are listed as removed: the accepted ones, in log order."""
         return [a.ref for a, verdict in self.log if verdict == APPLIED and a.ref in refs]
 
-    def _due(self, recovery):
-        return self.closure(recovery.named, recovery.reach, recovery.records)
+    def due(self, recovery):
+        """All that it must remove by now. Nobody has vouched for what was exposed after its round."""
+        grown = replace(recovery, added=dict(recovery.added))
+        while fresh := self._newly_exposed(grown):
+            grown.members |= set(fresh)
+            grown.added |= dict.fromkeys(fresh, math.inf)
+        return grown.members
 
     # Publishing
 
@@ -238,7 +333,7 @@ class Model:
     def _shard_can_tell(self, action, recovery):
         shard = self.shard_of(action.partition)
         here = {ref for ref in recovery.caught if self.shard_of(ref[0]) == shard}
-        return self.depends(action, recovery.members | here, recovery.reach)
+        return self.is_exposed(action, recovery, recovery.members | here)
 
     def verdicts(self, action):
         """The verdicts that the action may get if it is published now."""
@@ -249,7 +344,7 @@ class Model:
         recoveries = self.standing.values()
         if any(self._shard_can_tell(action, recovery) for recovery in recoveries):
             return {TAINTED}
-        if any(self.depends(action, self._due(r), r.reach) for r in recoveries):
+        if any(self.is_exposed(action, r, self.due(r)) for r in recoveries):
             return {TAINTED, APPLIED}  # If it is applied, the next sweep takes it.
         return {APPLIED}
 
@@ -266,47 +361,81 @@ class Model:
 
     # Rounds
 
-    def plan(self, named, reach):
-        """What a recovery would remove, what it would change, and what it would warn of."""
-        members = self.closure(named, reach)
-        after = self.state(Moment(len(self.log), self.held() | members))
-        removed = self.accepted(members)
-        return removed, changes(self.state(), after), list(self._warnings(named, removed))
-
-    def _warnings(self, named, removed):
-        """Without the examples that a warning gives, as any would do."""
+    def plan(self, named, reach, keep=(), amend=None):
+        """What a recovery would remove, keep, amend and change, and what it would warn of."""
+        recovery = self.draft(named, reach, keep, amend)
+        removed, warnings = self.accepted(recovery.members), []
+        # The warnings are without the examples that they give, as any would do.
         if already := self.held().intersection(removed):
-            yield (
+            warnings.append(
                 f"earlier recoveries already hold out {len(already):,} of these {len(removed):,} actions. "
                 "Those come back only when every recovery that holds them is undone."
             )
-        if left := self.accepted(self.closure(named, "context") - self.held() - set(removed)):
-            yield (
+        wide = recovery if reach in ("context", "partition") else self.draft(named, "context", keep, amend)
+        if left := self.accepted(wide.members - self.held() - recovery.exposed()):
+            warnings.append(
                 f"left in place: {len(left):,} of the actions that depend on the poison. "
                 "Reach `context`, with no key ignored, would take them."
             )
+        after = self.state(self._with([*self.standing.values(), recovery]))
+        return Plan(removed, sorted(recovery.kept), sorted(recovery.amended), changes(self.state(), after), warnings)
 
-    def recover(self, name, named, reach):
+    def unfit(self, keep, amend):
+        """The actions for which a command is refused: only an accepted one can be kept, and only a live one amended."""
+        return {*keep, *amend} - set(self.accepted({*keep, *amend})) | self.held() & set(amend)
+
+    def recover(self, name, named, reach, keep=(), amend=None):
         """Make a recovery, and return its plan."""
-        plan = self.plan(named, reach)
-        members = self.closure(named, reach)
-        self.standing[name] = Recovery(frozenset(named), reach, len(self.log), members)
+        plan = self.plan(named, reach, keep, amend)
+        self.standing[name] = recovery = self.draft(named, reach, keep, amend)
+        self.rounds += 1
+        # New reads are reads of the history as this round leaves it.
+        for one in recovery.amended.values():
+            if one.has_reads:
+                moments = (replace(self.now(), records=read.moment.records) for read in one.after.reads)
+                reads = (replace(read, moment=moment) for read, moment in zip(one.after.reads, moments, strict=True))
+                one.after = replace(one.after, reads=tuple(reads))
         return plan
 
+    def building_on(self, name):
+        """The later recoveries for which an undo must be refused, and those for which it may be."""
+        recovery, must, may = self.standing[name], set(), set()
+        amendments = recovery.amended.values()
+        originals = {action.ref: action for action, _ in self.log}
+        for other, later in self.standing.items():
+            if later.round <= recovery.round:
+                continue
+            reads = [read for one in later.amended.values() if one.has_reads for read in one.after.reads]
+            if (
+                later.exposed() & recovery.amended.keys()
+                or any(self.sees_change(read, one) for read in reads for one in amendments)
+                # What an action had read before would be poison again, and nobody would know.
+                or any(self.is_exposed(one.before, later, later.members) for one in amendments)
+            ):
+                must.add(other)
+            for one in amendments:
+                keys = {key for _, key, _ in originals[one.after.ref].ops + one.before.ops + one.after.ops}
+                if any(read.partition == one.after.partition and any(map(read.covers, keys)) for read in reads):
+                    may.add(other)
+        return must, must | may
+
     def undo(self, name):
-        """Drop a recovery, and return the changes."""
-        before = self.state()
-        del self.standing[name]
-        return changes(before, self.state())
+        """Drop a recovery, and return its plan."""
+        before, recovery = self.state(), self.standing.pop(name)
+        self.rounds += 1
+        return Plan([], [], sorted(recovery.amended), changes(before, self.state()), [])
 
     def slipped(self, name):
         """The accepted actions that the recovery has yet to extend over."""
         recovery = self.standing[name]
-        return self.accepted(self._due(recovery) - recovery.members)
+        return self.accepted(self.due(recovery) - recovery.members)
 
-    def extend(self, name):
-        self.standing[name].members |= set(self.slipped(name))
+    def extend(self, name, refs):
+        recovery = self.standing[name]
+        self.rounds += 1
+        recovery.added |= dict.fromkeys(set(refs) - recovery.members, self.rounds)
+        recovery.members |= set(refs)
 
     def sweep(self):
         for name in self.standing:
-            self.extend(name)
+            self.extend(name, self.slipped(name))
