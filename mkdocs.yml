@@ -29,12 +29,35 @@ markdown_extensions:
 
 plugins:
   - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            heading_level: 3
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            show_bases: false
+            show_labels: false
+            show_overloads: false
+            show_attribute_values: false
+            members_order: source
+            group_by_category: false
+            inherited_members: true
+            filters: ["!^_"]
+            separate_signature: true
+            show_signature_annotations: true
+            signature_crossrefs: true
+            line_length: 100
+            docstring_section_style: list
 
 nav:
   - index.md
   - Getting started:
       - start/first-recovery.md
       - start/concepts.md
+      - start/glossary.md
   - Guides:
       - guides/sdk.md
       - guides/recovering.md
@@ -52,6 +75,7 @@ nav:
       - guides/monitoring.md
       - guides/access.md
   - Reference:
+      - reference/python.md
       - reference/commands.md
       - reference/reference.md
       - reference/formats.md
@@ -62,4 +86,6 @@ nav:
       - reference/compatibility.md
       - reference/promises.md
       - reference/performance.md
+      - reference/worked-example.md
       - reference/architecture.md
+      - reference/stored-data.md

@@ -21,7 +21,7 @@ from unpoison.core.layout import Layout
 from unpoison.devstack.programs import path_with_bubblewrap
 from unpoison.runtime.settings import Settings
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("services/*/README.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("services/*/README.md"))]
 
 
 def blocks(page):

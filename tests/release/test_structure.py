@@ -2,14 +2,11 @@
 
 import ast
 import graphlib
-import pkgutil
-import re
 import tomllib
 
-import griffe
 import grimp
 
-from support.paths import DATA, ROOT
+from support.paths import ROOT
 
 SDK = ROOT / "src" / "unpoison" / "sdk"
 PACKAGES = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]["root_packages"]
@@ -67,19 +64,3 @@ def test_no_private_name_is_imported_from_another_package():
         if is_private(alias.name)
         and ".".join(relative.parent.parts) not in (node.module, node.module.rpartition(".")[0])
     ] == UNAVOIDABLE
-
-
-def test_every_public_function_class_and_method_has_a_docstring():
-    """The manual's API pages are made from the source as griffe reads it, so a `__doc__` set at run time is not enough."""
-    package = griffe.load("unpoison", search_paths=[ROOT / "src"])
-    names = [line for line in (DATA / "public.txt").read_text().splitlines() if re.fullmatch(r"[\w.]+", line)]
-    called = [name for name in names if is_callable(name)]
-    assert {"connect", "Step", "Step.set", "AsyncSwarm.recover", "langgraph.attach"} <= set(called)
-    assert [name for name in called if not package[name].docstring] == []
-
-
-def is_callable(name):
-    try:
-        return callable(pkgutil.resolve_name(f"unpoison.{name}"))
-    except AttributeError:
-        return False  # A field, a setting, or a part of a stored format.

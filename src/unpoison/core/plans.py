@@ -16,20 +16,30 @@ class Change(Struct, frozen=True, gc=False):
     """One key, before and after. A side on which the key does not exist is `unpoison.ABSENT`."""
 
     partition: str
+    """The partition that holds the key."""
     key: str
+    """The key."""
     before: Any = UNSET
+    """Its value without the recovery."""
     after: Any = UNSET
+    """Its value with the recovery."""
 
 
 class Removal(Struct, frozen=True, omit_defaults=True, gc=False):
-    """A removed action, and why: it was `named`, or depends on `source` by `read`, `parent`, `follows` and so on."""
+    """A removed action, and why it is removed."""
 
     id: str
+    """The action's id."""
     partition: str
+    """The partition that it belongs to."""
     agent: str
+    """The agent that took it."""
     name: str | None
+    """Its name, if it has one."""
     cause: str
+    """`named` for the poison. Otherwise how it depends on `source`: `read`, `parent`, `follows`, `part_of` or `partition`."""
     source: str | None = None
+    """The id of the action from which the poison reached it."""
     through: tuple[str, str] | None = None
     """For a read, the partition and the key."""
 
@@ -40,12 +50,13 @@ class Replayed(Struct, frozen=True):
     shard: int
     snapshot: str | None
     trigger: str | None
+    """Why that snapshot was taken."""
     start: int
     end: int
 
 
 class Spread(Struct, frozen=True):
-    """Ignoring the reads of this key would keep `steps` steps."""
+    """Ignoring the reads of `key` in `partition` would keep `steps` steps."""
 
     partition: str
     key: str

@@ -17,7 +17,7 @@ from unpoison.storage.objects import Objects
 
 
 class Signed(Struct, frozen=True):
-    """Who gave an order, when, and why."""
+    """Who gave an order (`by`), at what `time` in ISO 8601, and `why`."""
 
     by: str
     time: str
@@ -25,24 +25,36 @@ class Signed(Struct, frozen=True):
 
 
 class PastRecovery(Struct, kw_only=True):
-    """One recovery or heal, as `history` lists it. `removed`, `kept` and `amended` count its actions."""
+    """One recovery or heal, as `history` lists it."""
 
     id: str
+    """The recovery's id, for `undo` and `redo`."""
     by: str
+    """Who ordered it."""
     time: str
+    """When it took effect, in ISO 8601."""
     why: str
+    """The reason that was given."""
     reach: Reach
+    """How far it followed the poison."""
     named: list[str]
+    """The ids of the poison."""
     ignore: list[KeyRef]
+    """The partitions and keys whose readers it did not follow."""
     removed: int
+    """How many actions it removed."""
     kept: int
+    """How many exposed actions it kept as they were."""
     amended: int
+    """How many actions it gave new content."""
     extended: int
     """How many of `removed` the sweep added later."""
     changed: int | None
     """How many keys it changed. None until its report is stored."""
     seconds: float | None
+    """How long the replayer took. None until its report is stored."""
     undone: Signed | None
+    """Who undid it, if anyone has."""
     failed: str | None
     """Why it counts as having left poison, if it does."""
 

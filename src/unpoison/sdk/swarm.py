@@ -89,8 +89,7 @@ class Swarm:
         timeout: float = 30,
         approval: bool | float = False,
     ) -> Callable[[_Function], _Function]:
-        """Decorate a function that acts on the outside world, such as a payment, so that it runs only once for each
-        key.
+        """Decorate a function that acts on the outside world, such as a payment, so that it runs once for each key.
 
         `key` makes that key from the call's arguments, such as `refund:7`. A later call with the same key gets the
         recorded result. Call the function inside a step.
@@ -124,8 +123,7 @@ class Swarm:
     """
 
     def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> WorkflowOutcome:
-        """Run `stages` in order, and save a checkpoint after each. A second call with this `name` goes on from the
-        last.
+        """Run `stages` in order, and save a checkpoint after each. A second call with this `name` goes on from the last.
 
         A stage is a function that takes an `Attempt`, or a `Stage`. Raises `Escalated` if one cannot pass.
 
@@ -155,9 +153,7 @@ class Swarm:
         return default if data is None else from_stored(data)
 
     def publish(self, actions: Iterable[Mapping[str, Any]]) -> Published:
-        """Publish many actions in batches, each given as a dict in the action's JSON form, and count what became of
-        them.
-        """
+        """Publish many actions in batches, each a dict in the action's JSON form, and count what became of them."""
         publisher = Publisher(self._store)
         for number, action in enumerate(actions, 1):
             try:
