@@ -55,8 +55,9 @@ def test_values_with_no_json_form_are_described_and_returned_as_they_are(embedde
     @dataclass
     class Quote:
         total: Decimal
+        days: range
 
-    quote = Quote(Decimal("1.5"))
+    quote = Quote(Decimal("1.5"), range(3))
 
     @embedded.swarm.tool()
     def ask(client, items):
@@ -66,7 +67,7 @@ def test_values_with_no_json_form_are_described_and_returned_as_they_are(embedde
     with embedded.swarm.thread("planner").step():
         assert ask(object(), [1]) is quote
     call = recorded(embedded)[0]
-    assert (call.input, call.output) == ({"client": "<object>", "items": [1]}, {"total": "Decimal('1.5')"})
+    assert (call.input, call.output) == ({"client": "<object>", "items": [1]}, {"total": "1.5", "days": "range(0, 3)"})
 
 
 def test_parallel_async_tools_are_all_parents_of_their_step(embedded):

@@ -4,17 +4,25 @@ What JSON lacks becomes a string that starts with `$unpoison:`. A string, unlike
 """
 
 import base64
+import dataclasses
 import math
 import warnings
 from collections.abc import Callable, Mapping
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
 from unpoison.core.action import MAX_DEPTH
 from unpoison.core.errors import Refused
 from unpoison.core.fold import MAX_INTEGER_BITS
+
+Simplify = Callable[[Any], Any]
+"""Turns a value that has no JSON form into one that is nearer to having one, or else returns the value itself."""
 
 TAG = "$unpoison:"
 _READERS: dict[str, Callable[[str], Any]] = {
@@ -48,16 +56,43 @@ def whole_text(text: str) -> str:
     return text
 
 
-def to_plain(value: Any, path: str) -> Any:
+def simplified(value: Any) -> Any:
+    """What pydantic's JSON mode makes of the standard library's types. They do not read back as themselves.
+
+    Pydantic is not asked about other types, since it would use up an iterator.
+    """
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, UUID | Decimal | PurePath | time | timedelta):
+        return _as_in_model(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)  # A set's own order differs from one process to the next.
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {
+            field.name: getattr(value, field.name) for field in dataclasses.fields(value) if hasattr(value, field.name)
+        }
+    return value
+
+
+def _as_in_model(value: Any) -> Any:
+    from pydantic_core import PydanticSerializationError, to_jsonable_python  # Slow to import, and seldom needed.
+
+    try:
+        return to_jsonable_python(value)
+    except PydanticSerializationError:
+        return value
+
+
+def to_plain(value: Any, path: str, simplify: Simplify | None = None) -> Any:
     """A JSON value that shares nothing with `value`. `path` names it in an error."""
     try:
-        return _plain(value, 0, False)
+        return _plain(value, 0, simplify)
     except Unstorable as error:
         error.path = path + error.path
         raise
 
 
-def _plain(value: Any, depth: int, in_model: bool) -> Any:
+def _plain(value: Any, depth: int, simplify: Simplify | None) -> Any:
     if isinstance(value, str):
         text = whole_text(str.__str__(value))
         return f"{TAG}text:{text}" if text.startswith(TAG) else text
@@ -70,7 +105,7 @@ def _plain(value: Any, depth: int, in_model: bool) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else f"{TAG}float:{float(value)}"
     if isinstance(value, Mapping | list | tuple):
-        return _container(value, depth + 1, in_model)
+        return _container(value, depth + 1, simplify)
     if isinstance(value, bytes | bytearray):
         return f"{TAG}bytes:{base64.b64encode(value).decode()}"
     if isinstance(value, date):
@@ -80,33 +115,38 @@ def _plain(value: Any, depth: int, in_model: bool) -> Any:
         and hasattr(value, "tolist")
         and type(listed := value.tolist()) is not type(value)
     ):
-        return _plain(listed, depth, in_model)
+        return _plain(listed, depth, simplify)
     if hasattr(type(value), "__pydantic_serializer__") and hasattr(value, "model_dump"):
-        return _plain(value.model_dump(), depth, True)
-    if in_model:
-        from pydantic_core import PydanticSerializationError, to_jsonable_python
-
-        try:
-            return _plain(to_jsonable_python(value), depth, False)
-        except PydanticSerializationError:
-            pass
+        return _plain(value.model_dump(), depth, _as_in_model)
+    if simplify and (simpler := simplify(value)) is not value:
+        return _plain(simpler, depth, simplify)
     raise Unstorable(f"is a {type(value).__qualname__}, which has no JSON form")
 
 
-def _container(value: Mapping[Any, Any] | list[Any] | tuple[Any, ...], depth: int, in_model: bool) -> Any:
+def _container(value: Mapping[Any, Any] | list[Any] | tuple[Any, ...], depth: int, simplify: Simplify | None) -> Any:
     if depth > MAX_DEPTH:
         raise Unstorable(f"nests deeper than {MAX_DEPTH} levels, or contains itself")
     is_object = isinstance(value, Mapping)
     plain = {}
     for name, item in value.items() if isinstance(value, Mapping) else enumerate(value):
         try:
-            if is_object and not isinstance(name, str):
-                raise Unstorable(f"has a {type(name).__qualname__} for a name, where JSON needs a string")
-            plain[whole_text(str.__str__(name)) if is_object else name] = _plain(item, depth, in_model)
+            field = _name(name, simplify) if is_object else name
+            if field in plain and simplify:
+                raise Unstorable("has the same name in JSON as another field")
+            plain[field] = _plain(item, depth, simplify)
         except Unstorable as error:
             error.path = f"[{name!r}]{error.path}"
             raise
     return plain if is_object else list(plain.values())
+
+
+def _name(name: Any, simplify: Simplify | None) -> str:
+    simpler = simplify(name) if simplify and not isinstance(name, str) else name
+    if isinstance(simpler, str):
+        return whole_text(str.__str__(simpler))
+    if simplify and isinstance(simpler, int | float | date):
+        return str(next(iter(_as_in_model({simpler: None}))))
+    raise Unstorable(f"has a {type(name).__qualname__} for a name, where JSON needs a string")
 
 
 def from_plain(value: Any) -> Any:

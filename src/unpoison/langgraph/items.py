@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 from langgraph.store.base import Item, PutOp, SearchItem, SearchOp, get_text_at_path
+from langgraph.store.base import Op as StoreOp
 from langgraph.store.memory import _compare_values
 from msgspec import Struct
 
-from unpoison.core.errors import UnpoisonError
-from unpoison.core.values import from_plain
+from unpoison.core.errors import Refused, UnpoisonError
+from unpoison.core.values import from_plain, simplified, to_plain
 
 Vector = list[float]
 
@@ -32,6 +33,18 @@ def prefix_of(namespace: Sequence[str]) -> str:
 def key_of(namespace: Sequence[str], key: str) -> str:
     """A label is never empty and has no dot, so two dots end the namespace."""
     return f"{prefix_of(namespace)}.{key}"
+
+
+def storable(op: StoreOp) -> StoreOp:
+    """The op with its value, or its filter, as it will read back. A filter for a UUID then finds the item that had it."""
+    if isinstance(op, SearchOp) and op.filter:
+        return op._replace(filter=from_plain(to_plain(op.filter, "the filter", simplified)))
+    if not isinstance(op, PutOp) or op.value is None:
+        return op
+    what = f"the value of {key_of(op.namespace, op.key)!r}"
+    if not isinstance(op.value, Mapping):
+        raise Refused(f"{what} must be a dict, and is a {type(op.value).__qualname__}.")
+    return op._replace(value=from_plain(to_plain(op.value, what, simplified)))
 
 
 def stored_of(name: str, data: bytes) -> Stored:

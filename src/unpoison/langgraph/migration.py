@@ -10,7 +10,7 @@ from unpoison.client.reader import read_prefix
 from unpoison.core.action import Action, Op
 from unpoison.core.errors import Refused
 from unpoison.core.own_partitions import OWN
-from unpoison.core.values import to_plain, whole_text
+from unpoison.core.values import simplified, to_plain, whole_text
 from unpoison.history.store import Store
 from unpoison.langgraph import items
 from unpoison.langgraph.items import Stored, Vector
@@ -56,7 +56,7 @@ def take_over(
     seen = read_prefix(store, _seen(partition), "")[1]
     fresh = [name for name in found if name not in seen]
     present = read_prefix(store, partition, "")[1] if fresh else {}
-    values = {name: to_plain(found[name].value, f"the Store's item {name!r}") for name in fresh}
+    values = {name: to_plain(found[name].value, f"the Store's item {name!r}", simplified) for name in fresh}
     for page in _pages(fresh):
         names, actions = [name for name in page if name not in present], []
         puts = [PutOp(found[name].namespace, found[name].key, found[name].value) for name in names]

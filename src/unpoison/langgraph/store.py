@@ -21,7 +21,6 @@ from langgraph.store.memory import InMemoryStore
 
 from unpoison.client.reader import read_key, read_prefix
 from unpoison.core.action import MAX_NAME_BYTES, Action, Op
-from unpoison.core.errors import Refused
 from unpoison.core.own_partitions import UNATTRIBUTED
 from unpoison.core.values import to_plain, whole_text
 from unpoison.history.store import Store
@@ -79,11 +78,11 @@ class ViewStore(BaseStore):
         return [[*map(float, vectors[text])] for text in items.texts_of(op, self._fields)] if vectors else []
 
     def batch(self, ops: Iterable[StoreOp]) -> list[Result]:
-        listed = list(ops)
+        listed = [items.storable(op) for op in ops]
         return self._apply(listed, *self._embed(listed))
 
     async def abatch(self, ops: Iterable[StoreOp]) -> list[Result]:
-        listed = list(ops)
+        listed = [items.storable(op) for op in ops]
         return await asyncio.to_thread(self._apply, listed, *await self._aembed(listed))
 
     def _apply(self, ops: list[StoreOp], vectors: _Vectors, queries: _Vectors) -> list[Result]:
@@ -126,8 +125,6 @@ class ViewStore(BaseStore):
         name = whole_text(items.key_of(op.namespace, op.key))
         if op.value is None:
             return Op("delete", name)
-        if not isinstance(op.value, Mapping):
-            raise Refused(f"the value of {name!r} must be a dict, and is a {type(op.value).__qualname__}.")
         now, data = (
             datetime.fromtimestamp(self._store.clock.now(), UTC),
             read_key(self._store, (self.partition, name))[1],

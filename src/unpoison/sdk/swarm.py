@@ -88,6 +88,7 @@ class Swarm:
         name: str | None = None,
         timeout: float = 30,
         approval: bool | float = False,
+        exclude: Iterable[str] = (),
     ) -> Callable[[_Function], _Function]:
         """Decorate a function that acts on the outside world, such as a payment, so that it runs once for each key.
 
@@ -98,7 +99,8 @@ class Swarm:
         of for `timeout` seconds: it returns the call's result, False if it never happened, or None if it cannot tell.
         Both are given an `EffectRecord`. Other processes find them by `name`, by default the function's.
 
-        With `approval` (True, or the seconds to wait), a person must approve each call.
+        With `approval` (True, or the seconds to wait), a person must approve each call. The arguments that `exclude`
+        names are not recorded, nor is a framework's context.
         """
         for what, given in (("key", key), ("undo", undo), ("check", check)):
             if not callable(given) and (given is not None or what == "key"):
@@ -110,7 +112,7 @@ class Swarm:
             called = name_of(name or getattr(function, "__name__", type(function).__name__), "effect's name")
             origin = None if name else origin_of(function)
             definition = Definition(called, origin, undo, check, timeout, approval, self._loop)
-            effect = as_effect(function, definition, key)
+            effect = as_effect(function, definition, key, exclude)
             self._compensator.register(definition)
             return cast(_Function, effect)
 
@@ -120,6 +122,7 @@ class Swarm:
     """Decorate a function, so that each call inside a step is recorded with its arguments and its result.
 
     Write `@swarm.tool`, or `@swarm.tool(name=...)`. The step depends on the call, and the detector checks the result.
+    The arguments that `exclude` names are not recorded, nor is a framework's context.
     """
 
     def workflow(self, name: str, stages: Stages, **settings: Unpack[Settings]) -> WorkflowOutcome:

@@ -1,15 +1,15 @@
 """Tools: functions whose call and result become an action of their own, inside the current step."""
 
-import dataclasses
 import functools
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeVar, overload
 
 from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused
 from unpoison.core.values import Unstorable, from_plain, to_plain
+from unpoison.sdk.arguments import CONFIG_OR_INJECTED, Arguments, without_secrets
 from unpoison.sdk.current import current_step
 from unpoison.sdk.names import name_of
 from unpoison.sdk.pauses import uninterrupted
@@ -18,13 +18,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Call:
-    def __init__(self, name: str, arguments: inspect.BoundArguments) -> None:
+    def __init__(self, name: str, arguments: dict[str, Any]) -> None:
         self._name, self._step = name, current_step(f"the tool {name!r}")
-        arguments.apply_defaults()
         # Copied now, since the tool may change them. A client's or a connection's `repr` could show a password.
         self._input = {
-            parameter: _plain(value, lambda other: f"<{type(other).__qualname__}>")
-            for parameter, value in arguments.arguments.items()
+            parameter: _type_of(value) if parameter == "self" else _plain(value, _type_of)
+            for parameter, value in arguments.items()
         }
         self._original: str | None = None
         """In a rehearsal, the recorded call that this one repeats."""
@@ -82,37 +81,41 @@ class _Call:
         return output
 
 
+def _type_of(value: Any) -> str:
+    return f"<{type(value).__qualname__}>"
+
+
 def _plain(value: Any, describe: Callable[[Any], str], depth: int = 0) -> Any:
     """A JSON value, in which each part that has no JSON form is described."""
     try:
-        return to_plain(value, "")
+        return to_plain(value, "", without_secrets)
     except Unstorable:
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value) if field.repr}
+        value = without_secrets(value)
     if depth < 5 and isinstance(value, dict):
         return {str(name): _plain(item, describe, depth + 1) for name, item in value.items()}
-    if depth < 5 and isinstance(value, list | tuple | set | frozenset):
+    if depth < 5 and isinstance(value, list | tuple):
         return [_plain(item, describe, depth + 1) for item in value]
     return to_plain(describe(value), "")
 
 
 @overload
-def tool(function: _Function, /, *, name: str | None = None) -> _Function: ...
+def tool(function: _Function, /, *, name: str | None = None, exclude: Iterable[str] = ()) -> _Function: ...
 @overload
-def tool(*, name: str | None = None) -> Callable[[_Function], _Function]: ...
-def tool(function: Any = None, /, *, name: str | None = None) -> Any:
+def tool(*, name: str | None = None, exclude: Iterable[str] = ()) -> Callable[[_Function], _Function]: ...
+def tool(function: Any = None, /, *, name: str | None = None, exclude: Iterable[str] = ()) -> Any:
     """Decorate a function, so that each call inside a step is recorded with its result, as a parent of that step."""
     if function is None:
-        return functools.partial(tool, name=name)
+        return functools.partial(tool, name=name, exclude=exclude)
     if not callable(function):
         raise Refused(f"`tool` decorates a function, and {function!r:.80} is none. To name it, write `tool(name=...)`.")
     called = name_of(name or getattr(function, "__name__", type(function).__name__), "tool's name")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise Refused(f"the tool {called!r} is a generator, so it has no one result to record. Return a list.")
-    bind = inspect.signature(function).bind
+    signature = inspect.signature(function)
+    arguments = Arguments(f"the tool {called!r}", signature, exclude, CONFIG_OR_INJECTED)
 
     def recorded(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(called, bind(*args, **kwargs))
+        call = _Call(called, arguments.of(signature.bind(*args, **kwargs)))
         if result := call.recorded():
             return result[0]
         try:
@@ -126,7 +129,7 @@ def tool(function: Any = None, /, *, name: str | None = None) -> Any:
         return output
 
     async def async_recorded(*args: Any, **kwargs: Any) -> Any:
-        call = _Call(called, bind(*args, **kwargs))
+        call = _Call(called, arguments.of(signature.bind(*args, **kwargs)))
         if call.is_rehearsed and (result := await uninterrupted(call.recorded)):
             return result[0]
         return await call.awaited(function(*args, **kwargs))

@@ -5,16 +5,18 @@ import functools
 import inspect
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.effects import EffectEvent, EffectRun, caller_move, event_action
 from unpoison.core.errors import EffectUnknown, Refused
-from unpoison.core.values import Unstorable, from_plain, to_plain
+from unpoison.core.values import Unstorable, from_plain, simplified, to_plain
 from unpoison.records import effects
 from unpoison.sdk.approval import approval, clearance
+from unpoison.sdk.arguments import CONFIG, Arguments, without_secrets
 from unpoison.sdk.current import current_step
 from unpoison.sdk.effects.definition import Definition
 from unpoison.sdk.names import name_of
@@ -108,8 +110,10 @@ class _Call:
 
     def succeed(self, run: EffectRun, output: Any) -> Any:
         try:
-            plain = to_plain(output, "the effect's result")
-            output = from_plain(plain)  # The first caller gets what every later one will.
+            plain = to_plain(output, "the effect's result", simplified)
+            # The first caller gets what every later one will, but keeps a result that had to be simplified.
+            with suppress(Unstorable):
+                output = from_plain(to_plain(output, ""))
             outcome = effects.append(self.store, run, "done", value=plain)
         except (Unstorable, Refused) as error:
             outcome = effects.append(self.store, run, "done", error=f"its result was not recorded: {error}")
@@ -147,11 +151,15 @@ def _may_have_happened(error: BaseException, handling: BaseException | None) -> 
     return any(word in name for name in names for word in ("Disconnect", "IncompleteRead", "ReadTimeout", *wrapping))
 
 
-def as_effect(function: Callable[..., Any], definition: Definition, key: Callable[..., str]) -> Callable[..., Any]:
+def as_effect(
+    function: Callable[..., Any], definition: Definition, key: Callable[..., str], exclude: Iterable[str]
+) -> Callable[..., Any]:
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise Refused(f"the effect {definition.name!r} is a generator, so calling it does nothing. Return a list.")
     whole = inspect.signature(function)
     signature = whole.replace(parameters=[found for found in whole.parameters.values() if found.name != _INJECTED])
+    # An injected argument, such as the customer's id, stays in: the `undo` may need it.
+    arguments = Arguments(f"the effect {definition.name!r}", signature, exclude, CONFIG)
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Call, Callable[[EffectRun], Any]]:
         bound = signature.bind(*args, **kwargs)
@@ -165,7 +173,7 @@ def as_effect(function: Callable[..., Any], definition: Definition, key: Callabl
             return function(*full.args, **full.kwargs)
 
         business = name_of(key(*bound.args, **bound.kwargs), "business key")
-        return _Call(definition, business, to_plain(bound.arguments, "the arguments")), make
+        return _Call(definition, business, to_plain(arguments.of(bound), "the arguments", without_secrets)), make
 
     def effect(*args: Any, **kwargs: Any) -> Any:
         call, make = begin(args, kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import structs
 
 from unpoison.core.effects import EffectRecord, EffectRun
-from unpoison.core.values import from_plain, to_plain
+from unpoison.core.values import from_plain, simplified, to_plain
 from unpoison.history.store import Store
 from unpoison.records import effects
 
@@ -67,7 +67,7 @@ class Definition:
             return "it has no check"
         try:
             found = self.call(self.check, effects.record_of(store, run))
-            output = to_plain(found, "the check's result")
+            output = to_plain(found, "the check's result", simplified)
         except Exception as error:
             return f"its check raised {type(error).__name__}: {error}"
         if found is None:
