@@ -1,14 +1,9 @@
-import json
-import sys
 import tempfile
 
 import pytest
 
 from support.worlds import action
-from unpoison.cli import main
 from unpoison.sdk.swarm import Swarm
-
-REMOVED = {"price-31", "quote-4", "quote-5", "letter-4", "letter-5", "booking-4", "booking-5"}
 
 
 @pytest.mark.slow
@@ -17,29 +12,30 @@ def test_the_demo_runs_twice_beside_other_work(embedded):
     result = embedded.cli("demo", "--json").json
     assert result["ok"] and result["late_step_refused"]
     assert result["steps_during_recovery"] > 0
-    assert {one.removeprefix(result["prefix"]) for one in result["removed"]} == REMOVED
-    assert "OK: all 10 keys are equal" in embedded.cli("demo").stdout
+    removed, amended = (
+        {one.removeprefix(result["prefix"]) for one in ids} for ids in (result["removed"], result["report"]["amended"])
+    )
+    assert (removed, amended) == ({"bill-4", "bill-9"}, {"price-31", "quote-4", "quote-9", "letter-4", "letter-9"})
+    assert (result["recover_would_remove"], len(result["report"]["kept"])) == (51, 34)
+    assert "OK: all 33 keys are equal" in embedded.cli("demo").stdout
     findings = embedded.cli("findings", "--all", "--json").json["findings"]
-    assert [(one["action"].partition("/")[2], len(one["held_by"])) for one in findings] == [("price-31", 1)] * 2
+    assert {(one["action"].partition("/")[2], one["state"]) for one in findings} == {("price-31", "recovered")}
     assert embedded.swarm.state("prices") == {"copper": 1}
     assert embedded.verify().ok
 
 
-@pytest.mark.parametrize(("reach", "key"), [("data", "letters"), ("context", "revenue")])
-def test_the_check_fails_when_a_recovery_removes_too_little_or_too_much(reach, key, monkeypatch, capsys, tmp_path):
-    recover = Swarm.recover
-
-    def wrongly(swarm, actions, **options):
-        if key == "revenue":
-            actions = [*actions, actions[0].replace("price-31", "booking-1")]
-        return recover(swarm, actions, reach=reach, **options)
-
-    monkeypatch.setattr(Swarm, "recover", wrongly)
-    monkeypatch.setattr(sys, "argv", ["unpoison", "demo", "--json"])
+@pytest.mark.parametrize(
+    ("mistake", "differing"),
+    [
+        (lambda ids: {"reach": "data"}, ["letters"]),
+        (lambda ids: {"keep": [ids[0].replace("price-31", "bill-4")]}, ["order 4", "revenue"]),
+        (lambda ids: {"actions": [*ids, ids[0].replace("price-31", "count-1")]}, ["kilos sold"]),
+    ],
+)
+def test_the_check_fails_when_a_heal_repairs_too_little_or_too_much(mistake, differing, cli, monkeypatch, tmp_path):
+    heal = Swarm.heal
+    monkeypatch.setattr(Swarm, "heal", lambda swarm, ids, **how: heal(swarm, **{"actions": ids} | mistake(ids), **how))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(SystemExit) as ending:
-        main()
-    assert ending.value.code == 1
-    assert [found for _, found in json.loads(capsys.readouterr().out)["differences"]] == [key]
+    assert [key for _, key in cli("demo --json", code=1)["differences"]] == differing
     assert not list(tmp_path.iterdir()), "with no UNPOISON_DIR, the demo leaves nothing behind"

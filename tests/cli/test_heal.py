@@ -271,7 +271,7 @@ def test_at_a_terminal_it_asks_first_and_a_yes_covers_no_further_effect(shop):
     with terminal(shop.world, *HEAL.split()) as (process, expect, answer):
         expect("remove 1, with 1 effect (--compensate run)? [y/N]")
         answer("y\n")
-        expect("The view paused")
+        expect("call swarm.redo(")
         assert (process.wait(PATIENCE), shop.state(), shop.calls()) == (0, HEALED, ["refund"])
 
 

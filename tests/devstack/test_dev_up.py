@@ -68,7 +68,7 @@ def store(unpoison, monkeypatch):
 def test_the_demo_runs_on_the_servers(unpoison):
     result = unpoison("demo")
     assert result["ok"] and result["late_step_refused"] and result["steps_during_recovery"] > 0
-    assert len(result["removed"]) == 7
+    assert (len(result["removed"]), len(result["report"]["amended"])) == (2, 5)
 
 
 def test_all_labelled_poison_of_real_conversations_goes_in_one_command(unpoison):

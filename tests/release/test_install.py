@@ -43,7 +43,7 @@ def test_the_demo_runs_from_a_base_install(source, tmp_path):
     run(sys.executable, "-m", "venv", "--without-pip", programs.parent, cwd=tmp_path)
     pip = (sys.executable, "-m", "pip", "--python", programs / "python", "--disable-pip-version-check")
     run(*pip, "install", "--no-compile", "-c", ROOT / "constraints.txt", source(tmp_path), cwd=tmp_path)
-    assert "OK: all 10 keys are equal" in run(programs / "unpoison", "demo", cwd=tmp_path)
+    assert "OK: all 33 keys are equal" in run(programs / "unpoison", "demo", cwd=tmp_path)
     assert run(programs / "unpoison", "--version", cwd=tmp_path).startswith("unpoison 0.")
     without_extras = run(programs / "unpoison", "dev", "up", cwd=tmp_path, code=1)
     assert "[all]" in without_extras and "Traceback" not in without_extras

@@ -134,6 +134,8 @@ def heal(
     if dry_run:
         return output.say("Nothing was changed. The same command without --dry-run applies this.")
     output.show(report_lines(report))
+    if any(step.cause != "named" for step in report.steps):
+        output.say(f'To run the removed steps for real, call swarm.redo("{report.recovery}") in the agents\' code.')
 
 
 def _corrections(flags: list[str]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from unpoison.cli.render import output
 
 
 def demo(as_json: AsJson = False) -> None:
-    """Watch a wrong price spread and be taken out.
+    """Watch a wrong price spread and be healed.
 
     Runs in partitions of its own: on the servers that the settings name, in UNPOISON_DIR, or in a temporary folder.
     Exits 1 unless the result equals a run that never had the poison.

@@ -4,7 +4,19 @@ from typing import Any
 
 import msgspec
 
-from unpoison.cli.commands.demo.agents import KILOS, PRICES, WRONG_PRICE, Shop, run_without_poison
+from unpoison.cli.commands.demo.agents import (
+    CLEAN_ORDERS,
+    COPPER_ORDERS,
+    KILOS,
+    LATE_ORDER,
+    PARTITIONS,
+    POISONED_ORDERS,
+    PRICES,
+    RIGHT_PRICE,
+    WRONG_PRICE,
+    Shop,
+    run_without_poison,
+)
 from unpoison.cli.render import diff, output
 from unpoison.cli.render.output import Part, count
 from unpoison.cli.render.plans import plan_lines, report_lines
@@ -17,8 +29,6 @@ from unpoison.history.round_store import RoundStore
 from unpoison.records.findings import read_findings
 from unpoison.recovery.operator import Operator
 from unpoison.sdk.swarm import Swarm
-
-_CLEAN_ORDERS, _POISONED_ORDERS, _LATE_ORDER = (1, 2, 3), (4, 5), 6
 
 
 class Story:
@@ -33,47 +43,47 @@ class Story:
         shop = self._shop
         self._say(("Unpoison", "bold"), f", running {where}. Names are shown without their prefix, {self._name}/.")
         self._open_the_shop()
+        self._poison()
+        flagged = self._detect()
+        self._weigh(flagged)
         with shop.busy():
-            self._poison()
-            flagged = self._detect()
             try:
-                # The recovery falls between this agent's read of the wrong price and its write.
-                shop.sell(_LATE_ORDER, while_thinking=lambda: self._recover(flagged))
+                # The heal falls between this agent's read of the wrong price and its write.
+                shop.sell(LATE_ORDER, while_quoting=lambda: self._heal(flagged))
             except Tainted:
                 self._result["late_step_refused"] = True
-                self._line(f"Sales had read the wrong price for order {_LATE_ORDER} just before. Its quote came late,")
-                self._line("and was ", ("refused as tainted", "yellow"), ".")
             self._carry_on()
-        self._list_kept()
+        self._count_kept()
         self._check()
         return self._result
 
     def _open_the_shop(self) -> None:
         self._act("A swarm runs a metal shop")
+        self._shop.register_handlers()
         for price in PRICES:
             self._shop.look_up_price(price)
-        for order in _CLEAN_ORDERS:
+        for order in CLEAN_ORDERS:
             self._shop.sell(order)
         self._operator.take_snapshots()
         self._line(f"A pricer looks up copper {len(PRICES)} times: ${min(PRICES):.2f} to ${max(PRICES):.2f} a kilo.")
-        self._line("Sales quotes orders from that price and writes to the customers. Billing books each quote.")
-        self._line(f"After {len(_CLEAN_ORDERS)} orders, revenue is {self._revenue()}, and a snapshot is taken.")
-        self._line("From here on, a warehouse shelves crates and a cashier adds small fees to the same revenue.")
+        self._line(
+            "Sales quotes each order and writes to the customer. Billing charges it, shipping sends it, and stock"
+        )
+        self._line("counts it. They share one memory, and each keeps all its earlier steps in context.")
+        self._line(f"After {len(CLEAN_ORDERS)} orders, revenue is {self._revenue()}, and a snapshot is taken.")
 
     def _poison(self) -> None:
         self._act("A tool returns a wrong price, and it spreads")
         self._shop.look_up_price(WRONG_PRICE)
-        for order in _POISONED_ORDERS:
+        for order in POISONED_ORDERS:
             self._shop.sell(order)
-        state = self._shop.state()
+        state, copper = self._shop.state(), [order for order in POISONED_ORDERS if order in COPPER_ORDERS]
+        self._line(f"{len(POISONED_ORDERS)} more orders are sold. Only {len(copper)} of them are for copper.")
         self._line("prices  copper   ", (f"${state['prices', 'copper']:,.2f}", "red"))
-        for order in _POISONED_ORDERS:
-            self._line(
-                f"orders  quote/{order}  ",
-                (f"${state['orders', f'quote/{order}']:,}", "red"),
-                f" for {KILOS[order]} kg",
-            )
-        self._line("ledger  revenue  ", (self._revenue(), "red"))
+        for order in copper:
+            total = f"${state['memory', f'quote/{order}']:,}"
+            self._line(f"memory  quote/{order}  ", (total, "red"), f" for {KILOS[order]} kg")
+        self._line("memory  revenue  ", (self._revenue(), "red"))
 
     def _detect(self) -> list[str]:
         self._act("The detector flags it")
@@ -90,65 +100,70 @@ class Story:
     def _findings(self) -> list[Finding]:
         return [finding for finding in read_findings(self._store) if finding.partition.startswith(self._shop.prefix)]
 
-    def _recover(self, flagged: list[str]) -> None:
-        self._act("The plan")
-        plan = self._swarm.plan(flagged)
-        for line in plan_lines(msgspec.json.decode(self._short(msgspec.json.encode(plan).decode()), type=type(plan))):
-            self._line(*line)
-        self._act("The recovery, while the agents keep working")
+    def _weigh(self, flagged: list[str]) -> None:
+        self._act("Removing all that may depend on it would cost good work")
+        plan = self._swarm.plan(flagged, explain=False)
+        refunds = sum(record.reversible for record in plan.effects)
+        self._line(
+            f"`recover` would remove {count(len(plan.removed), 'action')}, refund {count(refunds, 'charge')}, and "
+            f"forget {count(len(plan.effects) - refunds, 'parcel')} that the courier has taken."
+        )
+        self._result["recover_would_remove"] = len(plan.removed)
+
+    def _heal(self, flagged: list[str]) -> None:
+        self._act(f"The heal: the price becomes ${RIGHT_PRICE}, and the steps that saw it run again in rehearsal")
         before = sum(self._shop.chores_done.values())
-        report = self._swarm.recover(flagged, strategy="replay", why="the demo's wrong price")
+        correct = dict.fromkeys(flagged, RIGHT_PRICE)
+        report = self._swarm.heal(flagged, correct=correct, strategy="replay", why="the demo's wrong price")
         meanwhile = sum(self._shop.chores_done.values()) - before
-        for line in report_lines(report):
+        short = msgspec.json.decode(self._short(msgspec.json.encode(report).decode()), type=Report)
+        for line in (*plan_lines(short), [], *report_lines(short)):
             self._line(*line)
-        self._line(f"Meanwhile the warehouse and the cashier finished {count(meanwhile, 'step')}.")
-        self._result |= {"steps_during_recovery": meanwhile, "report": report}
+        self._line(f"Meanwhile a warehouse and a cashier finished {count(meanwhile, 'step')} in the same memory.")
+        self._result |= {"steps_during_recovery": meanwhile, "report": report, "removed": report.removed}
 
     def _carry_on(self) -> None:
-        orders = self._shop.unquoted()
-        for order in orders:
-            self._shop.sell(order, again=True)
-        price = self._shop.state()["prices", "copper"]
-        self._line(
-            f"Sales finds {count(len(orders), 'order')} with no quote, and starts afresh at ${price:.2f} a kilo."
+        self._act("The agents carry on")
+        redone = self._swarm.redo(self._result["report"].recovery).redone
+        self._line(f"A rehearsal may not charge anyone, so `redo` now runs {' and '.join(redone)} for real.")
+        self._shop.resume()
+        if self._result["late_step_refused"]:
+            self._shop.sell(LATE_ORDER, again=True)
+            self._line(
+                f"Sales had read the wrong price for order {LATE_ORDER} just before the heal. Its quote came late,"
+            )
+            self._line("and was ", ("refused as tainted", "yellow"), ". Sales resumed its thread, and quoted again.")
+
+    def _count_kept(self) -> None:
+        positions, recoveries = self._store.catch_up(), RoundStore(self._store).refresh()
+        self._result["kept"] = sum(
+            written.verdict.status == "applied" and not recoveries.holders((written.shard, written.offset))
+            for partition in PARTITIONS
+            for written in browse(self._store, positions, self._shop.prefix + partition)
         )
 
-    def _list_kept(self) -> None:
-        self._act("What was removed, and what was kept")
-        report: Report = self._result["report"]
-        positions, recoveries = self._store.catch_up(), RoundStore(self._store).refresh()
-        kept: dict[str, int] = {}
-        for partition in sorted({partition for partition, _ in self._shop.state()}):
-            for written in browse(self._store, positions, self._shop.prefix + partition):
-                if written.verdict.status == "applied" and not recoveries.holders((written.shard, written.offset)):
-                    kept[written.fields["agent"]] = kept.get(written.fields["agent"], 0) + 1
-        self._line((f"removed {len(report.removed):>4}", "red"), "  ", ", ".join(report.removed))
-        by_agent = ", ".join(f"{agent} {steps}" for agent, steps in sorted(kept.items()))
-        self._line((f"kept    {sum(kept.values()):>4}", "green"), f"  steps of {by_agent}")
-        self._result |= {"removed": report.removed, "kept": sum(kept.values())}
-
     def _check(self) -> None:
-        self._act("The check: the same work in a second shop, which never sees the wrong price")
-        control = Shop(self._swarm, f"{self._name}-control/")
-        run_without_poison(control, self._shop.chores_done)
-        expected, found = control.state(), self._shop.state()
+        self._act("The check: the same work in a second shop, which gets the right price")
+        shop, control = self._shop, Shop(self._swarm, f"{self._name}-control/")
+        run_without_poison(control, shop.chores_done)
+        expected, found = control.state() | control.outside(), shop.state() | shop.outside()
         sides = {
             key_ref: (expected.get(key_ref, ABSENT), found.get(key_ref, ABSENT)) for key_ref in sorted(expected | found)
         }
         differing = [key_ref for key_ref, (wanted, got) in sides.items() if not same(wanted, got)]
         self._result |= {"ok": not differing, "differences": differing}
         if differing:
-            self._line(("FAILED", "bold red"), ": the clean shop (-) and the recovered one (+) differ.")
+            self._line(("FAILED", "bold red"), ": the clean shop (-) and the healed one (+) differ.")
             for key_ref in differing:
                 for line in diff.of_key(*key_ref, *sides[key_ref]):
                     self._line(*line)
         else:
-            self._line(
-                ("OK", "bold green"), f": all {len(sides)} keys are equal. Revenue is {self._revenue()} in both."
-            )
+            keys = len(shop.state())
+            self._line(("OK", "bold green"), f": all {keys} keys are equal. Revenue is {self._revenue()} in both.")
+            self._line("So are the bank's charges, and each parcel was sent once.")
 
     def _revenue(self) -> str:
-        return f"${self._swarm.peek('revenue', 0, partition=f'{self._shop.prefix}ledger'):,}"
+        return f"${self._swarm.peek('revenue', 0, partition=f'{self._shop.prefix}memory'):,}"
 
     def _short(self, text: str) -> str:
         return text.replace(self._shop.prefix, "")
