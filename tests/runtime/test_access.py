@@ -108,6 +108,42 @@ def test_an_agent_can_do_its_work_and_an_operator_can_recover(login):
     assert agent.state("worker") == before
 
 
+def test_an_operator_can_heal_and_an_agent_can_neither_heal_nor_touch_the_saved_work(login):
+    agent, operator, runs = login("agent"), login("operator"), []
+
+    def quote(step):
+        runs.append(step.id)
+        step.set("quote", 3 * step.get("eur", partition="rates"))
+
+    agent.publish([action("rate", "rates", ("set", "eur", 110))])
+    with agent.thread("sales").step("quote", id="quote") as step:
+        quote(step)
+    for swarm in (agent, operator):
+        swarm.on_redo("quote")(quote)
+    heal = {"actions": ["rate"], "correct": {"rate": 2}}
+
+    def saved():
+        with operator._store.objects._using() as client:
+            listed = client.list_objects_v2(Bucket="unpoison", Prefix="prod/heals/")
+        return [one["Key"].removeprefix("prod/") for one in listed.get("Contents", ())]
+
+    operator.heal(**heal, dry_run=True)
+    (rehearsal,) = saved()
+    objects = agent._store.objects
+    for attempt in (
+        lambda: agent.heal(**heal),
+        lambda: objects.get(rehearsal),
+        lambda: objects.put_once(f"{rehearsal}-more", b"x"),
+        lambda: objects.delete(rehearsal),
+    ):
+        with pytest.raises(Denied, match=NO_RIGHT):
+            attempt()
+    assert (agent.state("sales"), saved()) == ({"quote": 330}, [rehearsal])
+
+    assert operator.heal(**heal).amended == ["rate", "quote"]
+    assert (agent.state("sales"), runs, saved()) == ({"quote": 6}, ["quote"] * 2, [])
+
+
 def test_an_agent_can_abort_its_own_saga(login):
     agent, undone = login("agent"), []
     book = agent.effect(key=lambda seat: seat, name="book", undo=lambda record: undone.append(record.key))(
@@ -161,8 +197,8 @@ def test_only_services_write_the_view_or_the_board(secured, login, role):
         with pytest.raises(Denied, match=NO_RIGHT):
             write()
     with closing(redis.Redis.from_url(secured.env(role)["UNPOISON_REDIS"], protocol=2)) as client:
-        assert client.eval("return redis.call('HGET', KEYS[1], 'note')", 1, store.view._board) is None
-        for key in (store.view._board, store.view._stems[0] + "values"):
+        assert client.eval("return redis.call('HGET', KEYS[1], 'note')", 1, store.board.key) is None
+        for key in (store.board.key, store.view._stems[0] + "values"):
             with pytest.raises(redis.ResponseError, match="no permissions"):
                 client.eval("return redis.call('HSET', KEYS[1], 'note', '1')", 1, key)
     assert store.board.posted("note") is None
