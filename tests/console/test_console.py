@@ -6,6 +6,7 @@ With CONSOLE_SHOTS set to a folder, the page's stages are saved there. docs/cons
 import http.client
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import unpoison
 from support.paths import ROOT
+from support.shop import Shop
 from support.worlds import action, eventually
 from unpoison.console.spread import Spread
 from unpoison.core.plans import Removal
@@ -152,7 +154,8 @@ def test_from_a_finding_to_a_recovery_and_its_undo(embedded, page):
     expect(changes).to_contain_text("to the end")
     shot(page, "changes")
     page.locator(".reach[value=data]").press("Enter")
-    expect(page.get_by_text("Keeps 3 actions")).to_be_visible()
+    expect(page.get_by_text("Leaves in place 3 known dependents")).to_be_visible()
+    expect(region(page, "Dependents left in place")).to_contain_text("note-acme")
     page.locator(".reach[value=context]").press("Enter")
     expect(page.get_by_text("Removes 19 actions")).to_be_visible()
     press(page, "Recover…")
@@ -170,6 +173,7 @@ def test_from_a_finding_to_a_recovery_and_its_undo(embedded, page):
     expect(region(page, "How it spread")).to_contain_text("<script>")
     confirm(page, "Recover", "wrong rate")
     expect(page.get_by_text("Removed 20 actions")).to_be_visible()
+    expect(page.get_by_text("Left in place no known dependent")).to_be_visible()
     expect(page.locator(".effect .badge")).to_have_text(["irreversible", "reversed"])
     assert (swarm.state(), bank) == ({"rates": {"eur": 1.25, "serial": BIG}}, {})
     expect(region(page, "Findings")).to_contain_text("recovered")
@@ -191,6 +195,39 @@ def test_from_a_finding_to_a_recovery_and_its_undo(embedded, page):
     assert not [url for url in page.fetched if "stolen" in url]
     # The page's policy would stop such markup even if a later change let it through.
     assert "TrustedHTML" in page.evaluate("try { document.body.innerHTML = '<b>' } catch (error) { error.message }")
+
+
+def test_a_heal_is_priced_shown_and_undone(embedded, page):
+    desk, poison = Shop(embedded.swarm), "-it's; poison"
+    desk.teach("order", lambda step: desk.pay("A", step.get("eur", partition="rates")))
+    desk.feed(id=poison)
+    for name in ("quote", "check", "order"):
+        desk.do(name, name, 3)
+    poisoned = embedded.swarm.state()
+    embedded.command("flag", action=poison)
+    page.goto(start(embedded).url)
+    finding = region(page, "Findings").get_by_role("button")
+    finding.press("Enter")
+    expect(page.locator(".reach[value=context]")).to_contain_text("0 carriers · 3 reruns to heal")
+    expect(region(page, "Healing")).to_contain_text("about 3 steps again")
+    _, *pasted = shlex.split(page.locator(".heal code").inner_text().replace("--app MODULE:SWARM", "--json"))
+    assert embedded.cli(*pasted).json["removed"][0] == poison
+
+    embedded.swarm.heal([poison], correct={poison: 2})
+    expect(finding).to_contain_text("recovered")
+    finding.press("Enter")
+    press(page, "Open the recovery")
+    expect(page.get_by_text("Amended 2 actions, and kept 1 that the poison reached. 3 steps ran")).to_be_visible()
+    amended = [poison, "corrected by the operator", "quote", "run again, with a new result"]
+    expect(region(page, "Actions amended").locator("td")).to_have_text(amended)
+    expect(region(page, "Actions kept").locator("td")).to_have_text(["check", "run again, with the same result"])
+    expect(region(page, "Actions taken out")).to_contain_text("It needs the effect 'pay:A' with another input")
+    shot(page, "healed")
+    press(page, "Plan the undo")
+    expect(region(page, "Amendments taken back").locator(".name")).to_have_text([poison, "quote"])
+    confirm(page, "Undo")
+    expect(page.get_by_text("Restored 1 action, and took back 2 amendments")).to_be_visible()
+    assert embedded.swarm.state() == poisoned
 
 
 def test_signing_in_approving_rejecting_and_dismissing(make_world, page):

@@ -21,6 +21,8 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.25
 _WARNINGS = 20
+_LISTS = ("steps", "restored", "amended", "kept", "left", "changes", "effects")
+"""Those of a plan that the page can leaf through."""
 
 
 class _Poison(Struct, forbid_unknown_fields=True):
@@ -47,7 +49,9 @@ def _shown(plan: Plan, **more: Any) -> _Result:
     spread = Spread(plan.steps)
     summary = {
         "reach": plan.reach,
-        **{name: len(getattr(plan, name)) for name in ("removed", "restored", "changes", "effects")},
+        "removed": len(plan.removed),
+        **{name: len(getattr(plan, name)) for name in _LISTS},
+        "rehearsed": plan.rehearsed,
         "irreversible": sum(not record.reversible for record in plan.effects),
         "warnings": plan.warnings[:_WARNINGS],
         "spread": spread.drawing(),
@@ -92,7 +96,7 @@ class Api:
                 if not job.ended:
                     return {"progress": job.progress}
                 return {"result": job.result.summary} if job.result else {"error": job.error}
-            case ["jobs", identity, "steps" | "changes" | "effects" | "restored" as name]:
+            case ["jobs", identity, name] if name in _LISTS:
                 if (result := self._jobs.get(identity).result) and result.plan:
                     return self._lists.of_plan(name, result.plan, result.boxes, query)
             case ["jobs", identity, "changes", number] if number.isdecimal() and len(number) < 10:
@@ -124,11 +128,19 @@ class Api:
 
     def _plan(self, poison: _Poison, progress: Progress) -> _Result:
         target = build(Target, actions=[poison.action], partition=poison.partition)
-        reach, pricing = poison.reach, None
+        reach, choices = poison.reach, None
         if reach is None or not poison.priced:
-            pricing = self._operator.weigh(target, progress).pricing
-            reach = reach or pricing.choice
-        return _shown(self._operator.plan(target.model_copy(update={"reach": reach}), progress), pricing=pricing)
+            weighed = self._operator.weigh(target, progress)
+            reach = reach or weighed.pricing.choice
+            choices = {name: getattr(weighed, name) for name in ("pricing", "carriers", "reruns")}
+            choices["heal_command"] = self._heal_command(poison)
+        return _shown(self._operator.plan(target.model_copy(update={"reach": reach}), progress), choices=choices)
+
+    def _heal_command(self, poison: _Poison) -> str:
+        """The console has none of the agents' code, so it cannot heal."""
+        argument = self._lists.wording.argument
+        where = f" --partition={argument(poison.partition)}" if poison.partition else ""
+        return f"unpoison heal --app MODULE:SWARM --dry-run{where} -- {argument(poison.action)}"
 
     def _report(self, recovery: str) -> _Result:
         if (report := self._operator.stored_report(recovery)) is None:

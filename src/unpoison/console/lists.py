@@ -9,6 +9,7 @@ from msgspec.structs import asdict
 
 from unpoison.core.effects import EffectRecord
 from unpoison.core.plans import Change, Plan
+from unpoison.history.round_store import RoundStore
 from unpoison.records import approvals
 from unpoison.recovery.operator import Operator
 
@@ -26,6 +27,10 @@ class Wording:
     value: Callable[[Any], str]
     diff: Callable[[Change, bool], list[str]]
     """The lines of a change. They are cut short unless the flag asks for all."""
+    argument: Callable[[str], str]
+    """Text as one argument of a command that is to be pasted into a shell."""
+    grounds: Callable[[Plan, bool], dict[str, list[str]]]
+    """The kept actions, or with the flag the amended ones, under the words for what vouches for them."""
 
 
 class Query(Struct, forbid_unknown_fields=True):
@@ -50,10 +55,11 @@ class Lists:
         """Those that wait come first, and of them the surest, then the newest."""
         cases = self.operator.findings()[::-1]
         cases.sort(key=lambda case: (_STATES.index(case.state), -case.finding.score))
+        recoveries = RoundStore(self.operator.store).refresh()
         return {"waiting": sum(case.state in _STATES[:2] for case in cases)} | query.of(
             [case.fields() for case in cases],
             lambda case: [case[name] for name in ("id", "action", "partition", "agent", "check", "reason", "state")],
-            dict,
+            lambda case: case | {"amended_by": recoveries.revisers((case["shard"], case["offset"]), amending=True)},
         )
 
     def requests(self, query: Query) -> Fields:
@@ -76,7 +82,14 @@ class Lists:
     def of_plan(self, name: str, plan: Plan, boxes: Sequence[int], query: Query) -> Fields:
         if name == "steps":
             steps = [step for step, box in zip(plan.steps, boxes, strict=True) if query.box in (None, box)]
-            return query.of(steps, lambda step: (step.id, step.agent, step.partition, step.name), asdict)
+            return query.of(
+                steps,
+                lambda step: (step.id, step.agent, step.partition, step.name),
+                lambda step: asdict(step) | {"reason": plan.reasons.get(step.id)},
+            )
+        if name in ("amended", "kept") and plan.grounds:
+            groups = self.wording.grounds(plan, name == "amended")
+            return query.of([(one, words) for words, ids in groups.items() for one in ids], tuple, list)
         if name == "changes":
             return query.of(
                 range(len(plan.changes)),
@@ -85,7 +98,7 @@ class Lists:
             )
         if name == "effects":
             return query.of(plan.effects, lambda record: (record.key, record.name, record.agent), self._effect)
-        return query.of(plan.restored, lambda identity: (identity,), str)
+        return query.of(getattr(plan, name), lambda identity: (identity,), str)
 
     def change(self, change: Change, whole: bool = False) -> Fields:
         return {"partition": change.partition, "key": change.key, "lines": self.wording.diff(change, whole)}

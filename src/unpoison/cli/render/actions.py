@@ -26,7 +26,7 @@ _KEPT: dict[Grounds, str] = {
 }
 
 
-def by_grounds(plan: Plan, *, amended: bool) -> dict[str, list[str]]:
+def by_grounds(plan: Plan, amended: bool) -> dict[str, list[str]]:
     """The amended or the kept actions, under the words for what vouches for them. The least certain come first."""
     ids, wording = (plan.amended, _KEPT | _AMENDED) if amended else (plan.kept, _KEPT)
     groups = {words: [one for one in ids if plan.grounds[one] == grounds] for grounds, words in wording.items()}

@@ -1,7 +1,7 @@
 // The start: the token, and the lists at the side, which keep themselves current.
 
 import { Unauthorized, get, hasToken, keepToken, takeTokenFromLink } from "./api.js";
-import { badge, count, field, form, h, moment, name, notice, put, sentence } from "./dom.js";
+import { badge, count, field, form, h, moment, name, notice, number, put, sentence } from "./dom.js";
 import { paged } from "./paged.js";
 import { TONES, show, showFinding, showPlan, showRecovery, showRequest } from "./screens.js";
 
@@ -34,7 +34,8 @@ const requests = paged("Approvals", "requests", items(showRequest, (one) => [
   name(one.name ?? one.id), badge(one.gate ? "held" : "waits", "warn"), [`${one.kind} by `, h("bdi", one.agent)],
 ]), "Nothing waits.");
 const recoveries = paged("Recoveries", "recoveries", items(showRecovery, (one) => [
-  name(one.id), one.undone ? badge("undone", "calm") : badge("stands", "good"), `${count(one.removed, "action")} · ${moment(one.time)}`, one.why,
+  name(one.id), one.undone ? badge("undone", "calm") : badge("stands", "good"),
+  `${number(one.removed)} removed${one.amended ? `, ${number(one.amended)} amended` : ""}`, moment(one.time), one.why,
 ]), "None yet.");
 
 const action = h("input", { required: true, placeholder: "Action id", ariaLabel: "Action id" });

@@ -23,7 +23,7 @@ const COMPENSATIONS = {
   done: ["reversed", "good"],
 };
 
-export function reaches(pricing, plan, choose) {
+export function reaches({ pricing, carriers, reruns }, plan, choose) {
   const cards = pricing.prices.map((price) => {
     const [chosen, inputs] = [price.reach === plan.reach, [price.steps, price.step_cost, price.risk, price.failure_cost]];
     const [n, r, p, f] = inputs.map((input) => number(input.value));
@@ -33,16 +33,32 @@ export function reaches(pricing, plan, choose) {
       h("span.line", h("strong", price.reach), price.reach === pricing.choice && badge("recommended", "good")),
       h("span.quiet", REACHES[price.reach]),
       h("span.figure", count(chosen ? plan.removed : price.steps.value, "action")),
+      h("span.quiet", `${count(carriers[price.reach], "carrier")} · ${count(reruns[price.reach], "rerun")} to heal`),
       h("span.quiet", `Expected cost ${number(price.expected)} · risk ${Math.round(100 * price.risk.value)}%`),
     );
   });
   const assumed = pricing.prices.some((price) => price.risk.source.startsWith("assumed"));
   return h(
     "section", { ariaLabel: "Reach" }, h("div.reaches", cards),
-    h("p.quiet.small", h("strong", pricing.choice), ` is recommended: ${pricing.reason}. Risk is the chance that poison is left`, assumed && " (assumed, with no history)",
-      `, which is set to cost ${number(pricing.prices[0].failure_cost.value)}.`),
+    h("p.quiet.small", h("strong", pricing.choice), ` is recommended: ${pricing.reason}. `,
+      "A carrier repeats a number, id, link, name or phrase of the poison. Risk is the chance that some poison stays",
+      assumed && ", assumed until this swarm has recoveries to measure", `. Poison that stays is taken to cost ${number(pricing.prices[0].failure_cost.value)}.`),
   );
 }
+
+/** A heal runs the agents' code, so the page can only price it and give the command. */
+export function healing({ pricing: { heal }, heal_command }) {
+  return heal.steps.value > 0 && h(
+    "section.card.heal", { ariaLabel: "Healing" },
+    h("p", h("strong", `A heal would run about ${count(heal.steps.value, "step")} again`), ", and keep those that come out the same. ",
+      h("span.quiet", `Expected cost ${number(heal.expected)}. Run it where the agents' code is:`)),
+    h("code.name", heal_command),
+  );
+}
+
+/** Whether it is a plan or a report, it says what stays of the poison. */
+export const leftInPlace = (plan, verb) =>
+  plan.left > 0 && h("div.caution", `${verb} in place ${count(plan.left, "known dependent")} of the poison.`);
 
 /** With a `job`, a change that was cut short can be fetched whole. */
 export function diff(change, job) {
@@ -71,8 +87,12 @@ function why(step) {
 
 const stepTable = (steps) =>
   table(["Action", "Agent", "Partition", "Why"], steps.map((step) => [
-    name(step.id), [h("bdi", step.agent), step.name && h("bdi.quiet", ` ${step.name}`)], h("bdi", step.partition), why(step),
+    name(step.id), [h("bdi", step.agent), step.name && h("bdi.quiet", ` ${step.name}`)], h("bdi", step.partition),
+    [why(step), step.reason && h("div.quiet.small", sentence(step.reason))],
   ]));
+
+const idRows = (ids) => h("div.ids", ids.map(name));
+const groundsTable = (rows) => table(["Action", "On what grounds"], rows.map(([id, words]) => [name(id), words]));
 
 const effectRows = (records) =>
   records.map((record) => h(
@@ -86,7 +106,7 @@ const effectRows = (records) =>
 export const irreversible = (plan) =>
   plan.irreversible > 0 && notice("bad", h("strong", `${count(plan.irreversible, "effect")} cannot be taken back. `), "What has no undo must be put right by hand.");
 
-export function details(plan) {
+export function details(plan, undoing) {
   const list = (title, part, draw, size) => {
     if (!size) return null;
     const made = paged(title, `jobs/${plan.job}/${part}`, draw, "None.");
@@ -96,14 +116,19 @@ export function details(plan) {
   };
   const effects = list("Effects on the outside world", "effects", effectRows, plan.effects);
   const changes = list("Changes to state", "changes", (rows) => rows.map((change) => diff(change, plan.job)), plan.changes);
-  const restored = list("Actions brought back", "restored", (ids) => h("div.ids", ids.map(name)), plan.restored);
+  const restored = list("Actions brought back", "restored", idRows, plan.restored);
+  const left = list("Dependents left in place", "left", idRows, plan.left);
+  const amended = undoing ? list("Amendments taken back", "amended", idRows, plan.amended) : list("Actions amended", "amended", groundsTable, plan.amended);
+  const kept = list("Actions kept", "kept", groundsTable, plan.kept);
   const steps = list("Actions taken out", "steps", stepTable, plan.removed);
   const follow = () => setTimeout(() => effects.node.isConnected && effects.show().then(follow), FOLLOW_MILLISECONDS);
   if (effects) follow();
-  const spread = steps && drawSpread(plan.spread, async (box, label) => {
+  // The drawing has only removed actions, which after a heal are a small part of the spread.
+  const spread = steps && !amended && drawSpread(plan.spread, async (box, label) => {
     await steps.narrow(label, { box });
     steps.node.querySelector(".chip").focus();
     steps.node.scrollIntoView();
   });
-  return [plan.warnings.map((warning) => notice("warn", sentence(warning))), spread, effects?.node, changes?.node, restored?.node, steps?.node];
+  const lists = [effects, changes, left, restored, steps, amended, kept].map((made) => made?.node);
+  return [plan.warnings.map((warning) => notice("warn", sentence(warning))), spread, lists];
 }

@@ -2,7 +2,7 @@
 
 import { Unreachable, get, run } from "./api.js";
 import { badge, button, confirm, count, field, h, moment, name, notice, number, put, sentence } from "./dom.js";
-import { details, diff, irreversible, reaches } from "./plan.js";
+import { details, diff, healing, irreversible, leftInPlace, reaches } from "./plan.js";
 
 export const TONES = { open: "bad", quarantined: "warn", recovered: "good", dismissed: "calm" };
 
@@ -51,7 +51,8 @@ export function showFinding(finding) {
     finding.decided && finding.decided.why !== finding.reason && finding.decided.why && h("span.quiet", `${finding.decided.by}: ${finding.decided.why}`),
   );
   if (finding.state === "recovered") {
-    return show(head, finding.held_by.map((id) => decision(["The recovery ", name(id), " holds this action out."], button("Open the recovery", () => showRecovery({ id })))));
+    const by = (ids, deed) => ids.map((id) => decision(["The recovery ", name(id), deed], button("Open the recovery", () => showRecovery({ id }))));
+    return show(head, by(finding.held_by, " holds this action out."), by(finding.amended_by, " has amended this action."));
   }
   const asking = () => confirm("Dismiss this finding?", "Dismiss", h("p", "The action stays in state, and effects that wait on this finding go ahead."));
   const dismiss = finding.state !== "dismissed" && button("Dismiss…", () =>
@@ -60,25 +61,21 @@ export function showFinding(finding) {
   showPlan({ action: finding.action, partition: finding.partition }, head, dismiss);
 }
 
-const kept = (plan) => `Keeps ${count(plan.kept, "action")} that the poison reached, and that may carry it on.`;
-
-export function showPlan(poison, head = title(["Plan for ", name(poison.action)]), dismiss, reach, pricing) {
+export function showPlan(poison, head = title(["Plan for ", name(poison.action)]), dismiss, reach, choices) {
   const again = button("Plan again", () => showPlan(poison, head, dismiss, reach));
-  working(head, "Planning", "plan", { ...poison, reach, priced: Boolean(pricing) }, (plan) => {
+  working(head, "Planning", "plan", { ...poison, reach, priced: Boolean(choices) }, (plan) => {
     reach = plan.reach;
-    pricing ??= plan.pricing;
-    const context = pricing.prices.find((price) => price.reach === "context").steps.value;
-    plan.kept = ["only", "data"].includes(plan.reach) ? context - plan.removed : 0;
+    choices ??= plan.choices;
     const summary = [
       h("strong", `Removes ${count(plan.removed, "action")} and changes ${count(plan.changes, "key")}.`),
       plan.irreversible > 0 && h("strong.alarm", ` ${count(plan.irreversible, "effect")} cannot be taken back.`),
-      plan.kept > 0 && h("div.caution", kept(plan)),
+      leftInPlace(plan, "Leaves"),
     ];
     show(
-      head, reaches(pricing, plan, (wanted) => showPlan(poison, head, dismiss, wanted, pricing)),
+      head, reaches(choices, plan, (wanted) => showPlan(poison, head, dismiss, wanted, choices)), healing(choices),
       decision(summary, dismiss, button("Recover…", () => recover(poison, head, plan, again), "primary")), details(plan),
     );
-    if (!plan.pricing) main.querySelector(".reach[aria-pressed=true]").focus();
+    if (!plan.choices) main.querySelector(".reach[aria-pressed=true]").focus();
   }, [again, dismiss]);
 }
 
@@ -87,7 +84,7 @@ function recover(poison, head, plan, again) {
   const reversible = plan.effects - plan.irreversible;
   const asking = confirm(
     `Remove ${count(plan.removed, "action")}, at reach ${plan.reach}?`, "Recover", irreversible(plan),
-    plan.kept > 0 && notice("warn", kept(plan)),
+    leftInPlace(plan, "This leaves"),
     h("p", `This changes ${count(plan.changes, "key")} while agents keep working, and can be undone.`,
       reversible > 0 && ` It also reverses ${count(reversible, "effect")}, which an undo does not run again.`),
     field("Change nothing if the set has gained an effect, or has more actions than", most),
@@ -103,7 +100,14 @@ const timing = (report) => h("div.quiet", `It took ${number(report.seconds)} s b
 const undoButton = (id) => button("Plan the undo", () => showUndo(id));
 
 function showReport(head, report, undone) {
-  const summary = [h("strong", `Removed ${count(report.removed, "action")} and changed ${count(report.changes, "key")}, at reach ${report.reach}.`), timing(report)];
+  const revised = report.amended + report.kept > 0;
+  const summary = [
+    h("strong", `Removed ${count(report.removed, "action")} and changed ${count(report.changes, "key")}, at reach ${report.reach}.`),
+    revised && h("div", `Amended ${count(report.amended, "action")}, and kept ${number(report.kept)} that the poison reached.`,
+      report.rehearsed > 0 && ` ${count(report.rehearsed, "step")} ran again, in rehearsal.`),
+    leftInPlace(report, "Left") || h("div.quiet", `Left in place no ${revised ? "other " : ""}known dependent of the poison.`),
+    timing(report),
+  ];
   show(head, decision(summary, !undone && undoButton(report.recovery)), irreversible(report), details(report));
 }
 
@@ -117,6 +121,8 @@ export function showRecovery(past) {
   working(head, "Reading the report", "report", { recovery: past.id }, (report) => showReport(head, report, past.undone), !past.undone && undoButton(past.id));
 }
 
+const amendments = (plan, verb) => (plan.amended ? `, and ${verb} back ${count(plan.amended, "amendment")}` : "");
+
 function showUndo(recovery) {
   const head = title(["Undo ", name(recovery), "?"], "Its actions come back, the poison among them. Work done since stays.");
   working(head, "Planning", "plan-undo", { recovery }, (plan) => {
@@ -125,16 +131,17 @@ function showUndo(recovery) {
       plan.effects > 0 && " Effects that were reversed do not run again.",
     ];
     const undo = () => order(
-      head, "Undoing", confirm(`Restore ${count(plan.restored, "action")}?`, "Undo", irreversible(plan), h("p", `This changes ${count(plan.changes, "key")}.`, remarks)),
+      head, "Undoing", confirm(`Restore ${count(plan.restored, "action")}${amendments(plan, "take")}?`, "Undo", irreversible(plan), h("p", `This changes ${count(plan.changes, "key")}.`, remarks)),
       () => ({ command: "undo", recovery }),
       (report) => show(
         title(["Recovery ", name(recovery), badge("undone", "calm")]),
-        decision([h("strong", `Restored ${count(report.restored, "action")} and changed ${count(report.changes, "key")}.`), timing(report)]), details(report),
+        decision([h("strong", `Restored ${count(report.restored, "action")}${amendments(report, "took")}. Changed ${count(report.changes, "key")}.`), timing(report)]),
+        details(report, true),
       ),
       undoButton(recovery),
     );
-    const summary = [h("strong", `Restores ${count(plan.restored, "action")} and changes ${count(plan.changes, "key")}.`), h("div.quiet", remarks)];
-    show(head, decision(summary, button("Undo…", undo, "primary")), details(plan));
+    const summary = [h("strong", `Restores ${count(plan.restored, "action")}${amendments(plan, "takes")}. Changes ${count(plan.changes, "key")}.`), h("div.quiet", remarks)];
+    show(head, decision(summary, button("Undo…", undo, "primary")), details(plan, true));
   }, undoButton(recovery));
 }
 
