@@ -1,13 +1,15 @@
 import os
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from support import postgres, stack
-from support.clocks import WallClock
+from support.clocks import WallClock, wait_out_slow_rounds
 from support.worlds import World
+from unpoison.history.round_store import RoundStore
+from unpoison.runtime.stores import open_store
 
 # A run that was started in the background ignores Ctrl-C, and the commands that it tests would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -69,6 +71,26 @@ def postgres_url(request):
 @pytest.fixture
 def clock(monkeypatch):
     return WallClock(monkeypatch)
+
+
+@pytest.fixture
+def orphan(monkeypatch):
+    """Call it after a kill. The round that was open then times out soon, and no other does, however slow it is."""
+    orphans, abort = [], RoundStore.abort
+
+    def abort_if_orphan(rounds, round):
+        return abort(rounds, round) if rounds.claimed(round) in orphans else None
+
+    def note(settings):
+        with closing(open_store(settings)) as store:
+            rounds = RoundStore(store)
+            orphans.append(rounds.claimed(rounds.refresh().decided + 1))
+
+    wait_out_slow_rounds(monkeypatch)
+    for module in ("unpoison_journal.journal", "unpoison_replayer.recovery.round"):
+        monkeypatch.setattr(f"{module}.BARRIER_SECONDS", 0.5)
+    monkeypatch.setattr(RoundStore, "abort", abort_if_orphan)
+    return note
 
 
 @pytest.fixture

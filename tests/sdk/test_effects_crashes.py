@@ -10,19 +10,17 @@ import sys
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
 import unpoison
-from support.clocks import wait_out_slow_rounds
 from support.dying import EXAMPLES, Case, kill_at, outside, race, refunds
 from support.worlds import action, eventually
 from unpoison.core.commands import DecideEffect
 from unpoison.core.errors import Unavailable
 from unpoison.history.round_store import RoundStore
 from unpoison.records import effects
-from unpoison.runtime.stores import open_store
 from unpoison.storage.board import notes
 from unpoison_replayer.chores.compensations import Compensations
 
@@ -59,26 +57,6 @@ def test_the_example_checks_itself(world):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "emails that cannot be taken back: ['ben', 'dee', 'eve']" in done.stdout
     assert "{'emails': 5, 'refunds': 8, 'reversals': 3}" in done.stdout
-
-
-@pytest.fixture
-def orphan(monkeypatch):
-    """Call it after a kill. The round that was open then times out soon, and no other does, however slow it is."""
-    orphans, abort = [], RoundStore.abort
-
-    def abort_if_orphan(rounds, round):
-        return abort(rounds, round) if rounds.claimed(round) in orphans else None
-
-    def note(settings):
-        with closing(open_store(settings)) as store:
-            rounds = RoundStore(store)
-            orphans.append(rounds.claimed(rounds.refresh().decided + 1))
-
-    wait_out_slow_rounds(monkeypatch)
-    for module in ("unpoison_journal.journal", "unpoison_replayer.recovery.round"):
-        monkeypatch.setattr(f"{module}.BARRIER_SECONDS", 0.5)
-    monkeypatch.setattr(RoundStore, "abort", abort_if_orphan)
-    return note
 
 
 @pytest.mark.slow

@@ -104,6 +104,7 @@ class OnlyMember:
 def arm(store, client, thread, point, pipe):
     """Report each point that the thread reaches, such as `("after append actions", 2)`, and die at `point`.
 
+    `thread` is how its name starts, or a tuple for several threads.
     Each kind of step has its own count, so a progress event more or less cannot shift a kill past another step.
     Returns a lock that the thread holds from before each step until after it.
     """
@@ -119,7 +120,7 @@ def arm(store, client, thread, point, pipe):
         real = getattr(owner, name)
 
         def wrapper(*arguments, **named):
-            if threading.current_thread().name != thread:
+            if not threading.current_thread().name.startswith(thread):
                 return real(*arguments, **named)
             label = name if name == "stage" else f"{name} {arguments[0].split('/')[0].split(':')[0]}"
             with stepping:

@@ -84,19 +84,25 @@ class Operator:
         recoveries, positions = self.now()
         call = HealCall(self.store, request, recoveries, positions, progress)
         if recovery := call.applied_as(recoveries):
-            return self._report_of_earlier_heal(recovery)
+            report = self._finish_earlier_heal(call, recovery)
+        else:
+            report = self._quarantine_and_heal(call, request, recoveries, progress)
+        with suppress(Unavailable):
+            call.delete_saved_work()
+        return report
+
+    def _quarantine_and_heal(
+        self, call: HealCall, request: HealRequest, recoveries: RecoveryIndex, progress: Progress
+    ) -> Report:
         call.check(recoveries)
         # The replayer takes commands in order, so one that an earlier call left behind is through after these.
         progress("quarantining the poison", 0, 0)
         self._send_all([self.command(Flag, **flag) for flag in call.flags()])
         try:
             with call.working():
-                report = self._heal_until_applied(call, request, progress)
+                return self._heal_until_applied(call, request, progress)
         except UnpoisonError as error:
             raise type(error)(f"{error} The poison stays quarantined: `unpoison findings` shows it.") from error
-        with suppress(Unavailable):
-            call.savings.delete()
-        return report
 
     def _heal_until_applied(self, call: HealCall, request: HealRequest, progress: Progress) -> Report:
         """Another recovery may change what the rehearsals read. Those that it did not touch are used again."""
@@ -104,10 +110,7 @@ class Operator:
         for attempts_left in reversed(range(_HEAL_ATTEMPTS)):
             recoveries, positions = self.now()
             if recovery := call.applied_as(recoveries):
-                self._send_all(
-                    [self.command(Dismiss, finding=one, why=f"healed by {recovery}") for one in call.findings()]
-                )
-                return self._report_of_earlier_heal(recovery)
+                return self._finish_earlier_heal(call, recovery)
             call.check(recoveries)
             rulings = call.decide(recoveries, positions)
             stored, identity = (
@@ -121,12 +124,15 @@ class Operator:
                     raise
         raise AssertionError("the last attempt returns or raises")
 
-    def _report_of_earlier_heal(self, recovery: str) -> Report:
+    def _finish_earlier_heal(self, call: HealCall, recovery: str) -> Report:
         report = self.store.clock.wait_until(lambda: self.stored_report(recovery), self.store.timeout_seconds, 0.05)
         if report is None:
             raise Unavailable(
                 f"the heal has taken effect as {recovery}, but has no report yet. Check that a replayer runs."
             )
+        # A round lifts the quarantines that came before it, but a repeated call's flags may have come after.
+        if held := call.own_quarantines():
+            self._send_all([self.command(Dismiss, finding=one, why=f"healed by {recovery}") for one in held])
         report.warnings.append(
             f"this poison is healed already, by {recovery}. To heal it in another way, undo that first."
         )

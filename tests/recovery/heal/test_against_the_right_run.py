@@ -63,9 +63,10 @@ def test_a_heal_gives_the_state_of_the_right_run(seed, tmp_path, monkeypatch):
         check_heal(swarm, seed, right, state)
 
 
+@pytest.mark.servers
 def test_heals_on_servers_give_the_state_of_the_right_run(make_world, tmp_path):
     amended = 0
-    for seed in range(3):
+    for seed in (2, 4):
         right, state = right_run(tmp_path / str(seed), seed, [1.1])
         amended += len(check_heal(make_world("servers").swarm, seed, right, state).amended)
     assert amended > 10

@@ -9,16 +9,17 @@ import msgspec
 from unpoison.core.errors import Refused
 from unpoison.core.findings import finding_id
 from unpoison.core.layout import Positions
-from unpoison.core.policy import OPERATOR
+from unpoison.core.policy import HOLDING, OPERATOR
 from unpoison.core.progress import Progress
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.history import sealed
 from unpoison.history.store import Store
 from unpoison.history.threads import Chains
+from unpoison.records import findings
 from unpoison.recovery.heal.healed_history import HealedHistory
 from unpoison.recovery.heal.healer import Healer
 from unpoison.recovery.heal.pages import Pages
-from unpoison.recovery.heal.rehearsals import Rehearsals, Savings
+from unpoison.recovery.heal.rehearsals import Rehearsals, Savings, delete_saved
 from unpoison.recovery.heal.request import HealRequest
 from unpoison.recovery.heal.rules import Rules, takes_correction
 from unpoison.recovery.heal.scene import Past
@@ -75,11 +76,21 @@ class HealCall:
     def flags(self) -> list[dict[str, Any]]:
         """The fields of the commands that quarantine the poison."""
         named = ({"action": one.action.id, "partition": one.action.partition or None} for one in self.poison)
-        return [fields | {"quarantine": True, "why": "it is being healed"} for fields in named]
+        flag = {"quarantine": True, "why": "it is being healed"}
+        return [fields | flag | {"id": self.prefix + self._store.clock.secret()[:10]} for fields in named]
 
-    def findings(self) -> list[str]:
-        """Those that the flags make."""
-        return [finding_id(one.action.partition, one.action.id, OPERATOR) for one in self.poison]
+    def own_quarantines(self) -> list[str]:
+        """The findings that are held by the flags of this heal, and not by an operator's."""
+        latest = findings.decisions(self._store).refresh()
+        ids = (finding_id(one.action.partition, one.action.id, OPERATOR) for one in self.poison)
+        return [
+            one
+            for one in ids
+            if (last := latest.get(one)) and last.word in HOLDING and last.command.startswith(self.prefix)
+        ]
+
+    def delete_saved_work(self) -> None:
+        delete_saved(self._store, self.name)
 
     @contextmanager
     def working(self) -> Iterator[None]:
