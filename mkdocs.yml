@@ -81,11 +81,13 @@ nav:
       - reference/formats.md
       - reference/recovery-rules.md
       - reference/sdk-rules.md
+      - reference/detector-rules.md
       - reference/langgraph-rules.md
       - reference/langgraph-store.md
       - reference/compatibility.md
       - reference/promises.md
       - reference/performance.md
+      - reference/detection-results.md
       - reference/worked-example.md
       - reference/architecture.md
       - reference/stored-data.md

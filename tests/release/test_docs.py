@@ -22,6 +22,7 @@ from unpoison.devstack.programs import path_with_bubblewrap
 from unpoison.runtime.settings import Settings
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), *sorted(ROOT.glob("services/*/README.md"))]
+PAGES.append(ROOT / "training" / "README.md")
 
 
 def blocks(page):
