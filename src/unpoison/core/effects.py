@@ -1,7 +1,7 @@
 """The effect ledger: for each business key, a list of events. Their order in the shard decides every race."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -13,6 +13,8 @@ from unpoison.core.own_partitions import ledger_partition
 
 UNDO_TRIES = 5
 FIRST_BACKOFF_SECONDS = 0.5
+_QUOTE_CHARACTERS = 8
+"""A shorter text may turn up in a result by chance."""
 
 EffectEventName = Literal["intended", "done", "failed", "unsure", "undoing", "undo_failed", "retry", "compensated"]
 Mode = Literal["run", "hold", "skip"]
@@ -41,6 +43,8 @@ class EffectEvent(Struct, kw_only=True, omit_defaults=True):
     name: str = ""
     agent: str = ""
     step: str = ""
+    tools: tuple[str, ...] = ()
+    """For `intended`: the tool calls inside which the effect is made, and which pass its result on."""
     reversible: bool = False
     checkable: bool = False
     value: Any = None
@@ -113,6 +117,13 @@ class EffectRun:
     def is_over(self) -> bool:
         """Nothing of it stands in the outside world, so the key may run again."""
         return self.compensated or (self.ending is not None and self.ending.event == "failed")
+
+    @property
+    def bearers(self) -> list[str]:
+        """The ids of the actions that hold its result. To name one of them as poison is to name the result."""
+        if self.ending is None or self.ending.value is None:
+            return []
+        return [self.ending.id, *self.intent.tools]
 
     def status(self, now: float) -> Status:
         if self.compensated:
@@ -194,6 +205,21 @@ def caller_move(
         return "wait" if holder.compensation == "due" and can_undo and patient else "reuse"
     # It may be removed, with its compensation still to come. Depending on it would then taint the caller's step.
     return "wait" if patient and not informed else "depend"
+
+
+def repeats_old_input(run: EffectRun, input: Any) -> bool:
+    """Whether a run's result quotes a text that it was given, and that a caller with `input` no longer gives."""
+    dropped = set(_texts(run.intent.value)) - set(_texts(input))
+    quoting = list(_texts(run.ending.value if run.ending else None))
+    return any(len(text) >= _QUOTE_CHARACTERS and text in quote for text in dropped for quote in quoting)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
 
 
 def compensator_move(run: EffectRun, now: float, *, can_undo: bool) -> CompensatorMove:

@@ -1,6 +1,6 @@
 """Reading and writing the effect ledger, and the compensations that go with it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -9,7 +9,9 @@ from unpoison.client import producer
 from unpoison.client.reader import read_key, read_prefix
 from unpoison.core import effects
 from unpoison.core.effects import Compensation, EffectEvent, EffectEventName, EffectRecord, EffectRun
+from unpoison.core.layout import RecordRef
 from unpoison.core.own_partitions import EFFECT_PARTITIONS, in_ledger, ledger_partition
+from unpoison.core.rounds import Member
 from unpoison.core.verdicts import Entry
 from unpoison.history.store import Store
 from unpoison.storage.board import notes
@@ -64,6 +66,18 @@ def compensations_posted(store: Store) -> bool:
 
 def queue(store: Store) -> list[Compensation]:
     return msgspec.json.decode(store.board.posted(notes.COMPENSATION_QUEUE) or b"[]", type=list[Compensation])
+
+
+def with_poisoned_result(store: Store, members: Collection[Member], named: Iterable[RecordRef]) -> list[EffectRun]:
+    """The runs whose result is itself the poison that a recovery names."""
+    refs = set(named)
+    ids = {member.id for member in members if (member.shard, member.offset) in refs}
+    keys = dict.fromkeys(key for member in members if in_ledger(member.partition) for key in member.keys)
+    return [run for key in keys for run in runs_of(store, key) if not ids.isdisjoint(run.bearers)]
+
+
+def result_is_poisoned(store: Store, run: EffectRun) -> bool:
+    return run.intent.id in msgspec.json.decode(store.board.posted(notes.POISONED_RESULTS) or b"[]", type=list[str])
 
 
 def record_of(store: Store, run: EffectRun) -> EffectRecord:

@@ -195,6 +195,12 @@ class Draft:
             )
         if idle := [one.id for one in self.rulings.revisions if one.amendment and one.ref not in closure.revisions]:
             plan.warnings.append(f"{some(idle)} is neither named nor exposed, so it is not amended.")
+        poisoned = effects.with_poisoned_result(self._store, self.members, self.named)
+        if keys := [run.key for run in poisoned if not run.intent.reversible]:
+            plan.warnings.append(
+                f"the result of the effect {some(keys)} is poison, and the effect has no undo. It is not made again, "
+                "and a later call gets None."
+            )
         plan.left = self._left_in_place(closure)
         if plan.left:
             plan.warnings.append(

@@ -8,6 +8,8 @@ from unpoison.history.store import Store
 from unpoison.sdk.step import BaseStep, Node
 
 CURRENT: ContextVar[BaseStep | None] = ContextVar("unpoison_step", default=None)
+TOOL_CALL: ContextVar[str] = ContextVar("unpoison_tool_call", default="")
+"""The id that the running call of a `swarm.tool` will have."""
 FINDERS: list[Callable[[], BaseStep | None]] = []
 """An integration whose framework runs the steps adds the function that finds the one now running."""
 

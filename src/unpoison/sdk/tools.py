@@ -2,7 +2,8 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, overload
 
 from unpoison.client import producer
@@ -10,7 +11,7 @@ from unpoison.core.action import Action
 from unpoison.core.errors import Refused
 from unpoison.core.values import Unstorable, from_plain, to_plain
 from unpoison.sdk.arguments import CONFIG_OR_INJECTED, Arguments, without_secrets
-from unpoison.sdk.current import current_step
+from unpoison.sdk.current import TOOL_CALL, current_step
 from unpoison.sdk.names import name_of
 from unpoison.sdk.pauses import uninterrupted
 
@@ -20,6 +21,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class _Call:
     def __init__(self, name: str, arguments: dict[str, Any]) -> None:
         self._name, self._step = name, current_step(f"the tool {name!r}")
+        self._id = f"{self._step.id}/{self._step._store.clock.secret()[:12]}"
         # Copied now, since the tool may change them. A client's or a connection's `repr` could show a password.
         self._input = {
             parameter: _type_of(value) if parameter == "self" else _plain(value, _type_of)
@@ -32,7 +34,7 @@ class _Call:
         step = self._step
         return Action(
             v=1,
-            id=f"{step.id}/{step._store.clock.secret()[:12]}",
+            id=self._id,
             partition=step._action.partition,
             agent=step._action.agent,
             thread=step._action.thread,
@@ -71,9 +73,18 @@ class _Call:
     def fail(self, error: Exception) -> None:
         self.record({"error": f"{type(error).__name__}: {error}"})
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        token = TOOL_CALL.set(self._id)
+        try:
+            yield
+        finally:
+            TOOL_CALL.reset(token)
+
     async def awaited(self, running: Awaitable[Any]) -> Any:
         try:
-            output = await running
+            with self.running():
+                output = await running
         except Exception as error:
             await uninterrupted(self.fail, error)
             raise
@@ -119,7 +130,8 @@ def tool(function: Any = None, /, *, name: str | None = None, exclude: Iterable[
         if result := call.recorded():
             return result[0]
         try:
-            output = function(*args, **kwargs)
+            with call.running():
+                output = function(*args, **kwargs)
         except Exception as error:
             call.fail(error)
             raise

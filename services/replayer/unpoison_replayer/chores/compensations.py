@@ -32,6 +32,7 @@ class Compensations:
         self._doubted: list[Compensation] = []
         """Settled as never having happened. A caller that was only slow may yet say otherwise."""
         self._orders: dict[str, tuple[int, list[tuple[str, str]]]] = {}
+        self._poisoned: dict[str, list[str]] = {}
 
     def step(self) -> None:
         if any(self._is_open(compensation) for compensation in self._doubted):
@@ -70,6 +71,13 @@ class Compensations:
             self._orders[recovery.id] = len(recovery.extensions), [intents[ref] for ref in reversed(order)]
         return self._orders[recovery.id][1]
 
+    def _poisoned_results(self, recovery: Recovery) -> list[str]:
+        """The ids of their intents."""
+        if recovery.id not in self._poisoned:
+            runs = effects.with_poisoned_result(self._store, recovery.first.members, recovery.first.named)
+            self._poisoned[recovery.id] = [run.intent.id for run in runs]
+        return self._poisoned[recovery.id]
+
     def _post_all(self) -> None:
         recoveries, decided, board = self._rounds.refresh(), self._decisions.refresh(), self._store.board
         before = self._mark
@@ -82,6 +90,9 @@ class Compensations:
             self._store.catch_up(
                 recoveries.outcomes[recoveries.round].barriers
             )  # A view that fell back may lack an intent.
+        # Before the compensations: a caller that finds one takes the recorded result without waiting.
+        poisoned = [intent for recovery in recoveries.standing() for intent in self._poisoned_results(recovery)]
+        board.post(notes.POISONED_RESULTS, msgspec.json.encode(poisoned) if poisoned else None)
         compensations: dict[str, Compensation] = {}
         # Of two recoveries that hold an effect, the later says what becomes of it.
         for recovery in reversed(recoveries.standing()):

@@ -142,8 +142,11 @@ class Past:
         record = effects.record_of(self.store, run)
         if run.ending is None or record.compensation in ("due", "attention"):
             return None
-        intent = run.intent
-        return _Effect(intent.id, run.ending.id, intent.step, intent.value, run.ending.value, bool(record.recovery))
+        bearers = self.store.lineage.find(run.bearers, self.pages.positions).values()
+        if any(self.healed.is_named(ref) for copies in bearers for _, ref in copies):
+            return None  # Its result is the poison.
+        intent, output = run.intent, None if effects.result_is_poisoned(self.store, run) else run.ending.value
+        return _Effect(intent.id, run.ending.id, intent.step, intent.value, output, bool(record.recovery))
 
 
 def digest(question: Question, answer: Any) -> str:

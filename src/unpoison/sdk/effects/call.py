@@ -10,14 +10,15 @@ from contextlib import suppress
 from typing import Any
 
 from unpoison.client import producer
+from unpoison.core import fold
 from unpoison.core.action import Action
-from unpoison.core.effects import EffectEvent, EffectRun, caller_move, event_action
+from unpoison.core.effects import EffectEvent, EffectRun, caller_move, event_action, repeats_old_input
 from unpoison.core.errors import EffectUnknown, Refused
 from unpoison.core.values import Unstorable, from_plain, simplified, to_plain
 from unpoison.records import effects
 from unpoison.sdk.approval import approval, clearance
 from unpoison.sdk.arguments import CONFIG, Arguments, without_secrets
-from unpoison.sdk.current import current_step
+from unpoison.sdk.current import TOOL_CALL, current_step
 from unpoison.sdk.effects.definition import Definition
 from unpoison.sdk.names import name_of
 from unpoison.sdk.pauses import Pauses, uninterrupted, wait, wait_async
@@ -36,14 +37,15 @@ class _Call:
         self._step: BaseStep = current_step(f"the effect {definition.name!r}")
         self._step._context.bounds.check_effect(definition.name)
         self.store = self._step._store
+        own = self._step._action
+        self._tools = (*filter(None, [TOOL_CALL.get()]), *([own.id] if own.kind == "tool_result" else []))
         self._handling = sys.exception()
 
     def prepare(self) -> Pauses:
         """Win the key, or get the result of the run that has it."""
         store, definition, step = self.store, self._definition, self._step
         if step._scene:
-            (op,) = producer.as_stored(store, self._intent()).ops
-            self.recorded = from_plain(step._scene.effect(self._key, op.value.get("value")))
+            self.recorded = from_plain(step._scene.effect(self._key, self._stored_input()))
             return
         unapproved, patience = definition.approval_seconds, store.clock.ticks() + store.timeout_seconds
         shown = {"key": self._key, "input": self._input, "reversible": definition.undo is not None}
@@ -74,11 +76,31 @@ class _Call:
                         "Find out, and say so with `unpoison effects settle`."
                     )
             else:
-                assert run and run.ending
-                if move == "depend":
-                    step.uses(run.intent.id, run.ending.id)
-                self.recorded = from_plain(run.ending.value)
+                assert run
+                self.recorded = self._result_of(run, removed=move == "reuse")
                 return
+
+    def _result_of(self, run: EffectRun, *, removed: bool) -> Any:
+        """What an earlier call returned, unless that would bring poison back."""
+        assert run.ending
+        if effects.result_is_poisoned(self.store, run):
+            self._warn("a recovery has named its result as poison, so this call gets None")
+            return None
+        if not removed:
+            self._step.uses(run.intent.id, run.ending.id)
+        elif not fold.same(run.intent.value, input := self._stored_input()):
+            if repeats_old_input(run, input):
+                self._warn("its result quotes an argument that a recovery has removed, so this call gets None")
+                return None
+            self._warn("the call that stands had other arguments, from work that a recovery has removed")
+        return from_plain(run.ending.value)
+
+    def _warn(self, problem: str) -> None:
+        warnings.warn(f"the effect {self._key!r} was not made again, and {problem}.", RuntimeWarning, stacklevel=6)
+
+    def _stored_input(self) -> Any:
+        (op,) = producer.as_stored(self.store, self._intent()).ops
+        return op.value.get("value")
 
     def _intent(self) -> Action:
         store, definition, step = self.store, self._definition, self._step
@@ -93,6 +115,7 @@ class _Call:
             name=definition.name,
             agent=agent,
             step=step.id,
+            tools=self._tools,
             reversible=definition.undo is not None,
             checkable=definition.check is not None,
             value=self._input,

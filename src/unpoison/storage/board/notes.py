@@ -6,6 +6,8 @@ COMPENSATION_QUEUE = "compensations"
 COMPENSATIONS_BEGUN, COMPENSATIONS_ENDED = "notices-begun", "notices-ended"
 """The replayer posts one mark, which starts with the round, under the first before it posts compensations and under
 the second afterwards. If the two differ, the compensations are being posted, or the board was lost on the way."""
+POISONED_RESULTS = "poisoned-results/v1"
+"""The intents of the effects whose recorded result a standing recovery names as poison."""
 QUARANTINE = "quarantine/v1"
 """Whether any quarantine stands."""
 
