@@ -120,7 +120,7 @@ def _explanation(explanation: Explanation) -> Iterator[Line]:
     ]
     for row in aligned([["reach", "removes", "carriers", "reruns"], *rows]):
         yield ["  ", row]
-    yield [("  carriers: those that repeat one of the poison's numbers, ids, links, names or phrases", "dim")]
+    yield [("  carriers: those that repeat a number, id, link, name or phrase of the poison. Others can be wrong too", "dim")]
     yield [("  reruns: about how many steps `unpoison heal` would run again, in place of removing them all", "dim")]
     if explanation.spread:
         yield []

@@ -41,7 +41,7 @@ export function reaches({ pricing, carriers, reruns }, plan, choose) {
   return h(
     "section", { ariaLabel: "Reach" }, h("div.reaches", cards),
     h("p.quiet.small", h("strong", pricing.choice), ` is recommended: ${pricing.reason}. `,
-      "A carrier repeats a number, id, link, name or phrase of the poison. Risk is the chance that some poison stays",
+      "A carrier repeats a number, id, link, name or phrase of the poison; other actions can be wrong too. Risk is the chance that some poison stays",
       assumed && ", assumed until this swarm has recoveries to measure", `. Poison that stays is taken to cost ${number(pricing.prices[0].failure_cost.value)}.`),
   );
 }
@@ -51,7 +51,7 @@ export function healing({ pricing: { heal }, heal_command }) {
   return heal.steps.value > 0 && h(
     "section.card.heal", { ariaLabel: "Healing" },
     h("p", h("strong", `A heal would run about ${count(heal.steps.value, "step")} again`), ", and keep those that come out the same. ",
-      h("span.quiet", `Expected cost ${number(heal.expected)}. Run it where the agents' code is:`)),
+      h("span.quiet", `Expected cost ${number(heal.expected)}. To try it:`)),
     h("code.name", heal_command),
   );
 }
