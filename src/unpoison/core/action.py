@@ -27,6 +27,8 @@ class Read(Struct, omit_defaults=True, frozen=True, gc=False):
     key: str | None = None
     prefix: str | None = None
     partition: str | None = None
+    search: str | None = msgspec.field(default=None, name="$search")
+    """Narrows a prefix to the items that a search missed: see `store_items`. What it returned is read by key."""
 
 
 class Effect(Struct, frozen=True, gc=False):

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from msgspec import Struct
 
@@ -17,7 +17,11 @@ from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.revisions import Revision, passed_links
 from unpoison.core.rounds import ExposedSpans
 from unpoison.core.spans import OPEN, Span
+from unpoison.core.store_items import could_find, is_item
 from unpoison.core.verdicts import Entry
+
+_MOST_VERSIONS = 32
+"""Of an item that was written more often, any search is taken to have missed an earlier version."""
 
 
 class LineageQueries(Protocol):
@@ -32,6 +36,11 @@ class LineageQueries(Protocol):
         self, seen: Mapping[KeyRef, Sequence[Span]], positions: Positions
     ) -> Iterable[tuple[RecordRef, str, Read]]:
         """At least the reads of these keys at these positions, with the reader and the partition read."""
+
+    def writes(
+        self, letter: str, asked: Sequence[tuple[KeyRef, int, int]], positions: Positions, count: int | None = None
+    ) -> list[list[int]]:
+        """With the letter `s`, the offsets between two positions that set or delete each key."""
 
     def resets(self, after: Sequence[tuple[KeyRef, int]], positions: Positions) -> list[Iterator[int]]:
         """For each key and offset, the later offsets that set or delete the key, in order."""
@@ -82,7 +91,8 @@ class Closure:
         """For each kind of link, the ids that expose whatever names them by it."""
         self._exposure = Exposure(recoveries, self._resets)
         self._revised_exposures: dict[int, Exposure] = {}
-        self._revised_readers: dict[KeyRef, dict[int, list[tuple[int, RecordRef]]]] = {}
+        self._revised_readers: dict[KeyRef, dict[int, list[tuple[Read, RecordRef]]]] = {}
+        self._replacements: dict[tuple[RecordRef, KeyRef], list[Any]] = {}
         self._earliest: dict[str, RecordRef] = {}
         self._unspread: list[Entry] = []
         self._early_reads: list[tuple[RecordRef, str, Read]] = []
@@ -197,15 +207,49 @@ class Closure:
         return [((partition, key), entry, bool(revision)) for key in keys if (partition, key) not in self._ignore]
 
     def _follow_reads(self, reads: Iterable[tuple[RecordRef, str, Read]], found: dict[RecordRef, Cause]) -> None:
-        recoveries = self._recoveries
+        seen: list[tuple[RecordRef, str, Read]] = []
         for ref, partition, read in reads:
             if not self._exposure.touches(partition) or ref in self.exposed:
                 continue
             if position_of(read.at) > self.positions[self._layout.shard_of(partition)]:
                 # The reader's shard is ahead of the one that it read: an overwrite may still lie in between.
                 self._early_reads.append((ref, partition, read))
-            elif (source := self._exposure.source(partition, read)) and not recoveries.read_as_of(ref):
-                _note(found, ref, Cause("read", *source))
+            elif any(self._exposure.sources(partition, read)) and not self._recoveries.read_as_of(ref):
+                seen.append((ref, partition, read))
+        # The index does not say which reads of a prefix are searches.
+        scanners = self._lineage.entries({ref for ref, _, read in seen if read.key is None}, self.positions)
+        made = {entry.ref: entry.action.reads for entry in scanners}
+        for ref, partition, read in seen:
+            alike = [one for one in made.get(ref, ()) if (one.at, one.key, one.prefix) == (read.at, None, read.prefix)]
+            for source, key_ref in self._exposure.sources(partition, read):
+                if any(self._is_changed(one, source, key_ref) for one in alike or [read]):
+                    _note(found, ref, Cause("read", source, key_ref))
+                    break
+
+    def _is_changed(self, read: Read, source: RecordRef, key_ref: KeyRef) -> bool:
+        """Whether a read might give something else, now that a write which it covers is removed or amended."""
+        if read.search is None:
+            return True
+        if (source, key_ref) not in self._replacements:
+            self._replacements[source, key_ref] = self._values_in_place_of(source, key_ref)
+        return any(could_find(read.search, value) for value in self._replacements[source, key_ref])
+
+    def _values_in_place_of(self, source: RecordRef, key_ref: KeyRef) -> list[Any]:
+        """All that a key may hold without a write as it was. None stands for a value that is not known."""
+        revision, recoveries = self.revisions.get(source), self._recoveries
+        versions = [revision.ops] if revision else []
+        values: list[Any] = []
+        if not (revision and revision.amendment and revision.amendment.resets(key_ref[1])):
+            horizon = recoveries.horizon[source[0]]
+            (offsets,) = self._lineage.writes("s", [(key_ref, horizon, source[1])], self.positions, _MOST_VERSIONS)
+            earlier = self._lineage.entries([(source[0], offset) for offset in offsets], self.positions)
+            oldest = min([*earlier, self.exposed[source]], key=lambda entry: entry.offset)
+            first: Any = next((op.value for op in oldest.action.ops if op.key == key_ref[1]), None)
+            is_whole = not horizon or (is_item(first) and first["created"] == first["updated"])
+            values += [] if is_whole and len(offsets) < _MOST_VERSIONS else [None]
+            versions += [entry.action.ops for entry in earlier]
+            versions += [one.ops for _, one in recoveries.revisions.by_written_key.get(key_ref, ())]
+        return values + [op.value for ops in versions for op in ops if op.key == key_ref[1] and op.op != "delete"]
 
     def _follow_revised_reads(self, writes: list[Write], found: dict[RecordRef, Cause]) -> None:
         """The reads that earlier recoveries gave to actions, in place of their own."""
@@ -220,16 +264,19 @@ class Closure:
             for key_ref, fresh in exposure.add(some).items():
                 readers = self._revised_readers[key_ref][round]
                 for first, last in fresh:
-                    for _, ref in readers[bisect_left(readers, (first,)) : bisect_left(readers, (last + 1,))]:
-                        _note(found, ref, Cause("read", exposure.source_of(key_ref, first), key_ref))
+                    source = exposure.source_of(key_ref, first)
+                    start, end = (bisect_left(readers, at, key=_position) for at in (first, last + 1))
+                    for read, ref in readers[start:end]:
+                        if self._is_changed(read, source, key_ref):
+                            _note(found, ref, Cause("read", source, key_ref))
 
-    def _revised_readers_of(self, key_ref: KeyRef) -> dict[int, list[tuple[int, RecordRef]]]:
-        """By round, each with the position read, in that order."""
+    def _revised_readers_of(self, key_ref: KeyRef) -> dict[int, list[tuple[Read, RecordRef]]]:
+        """By round, in the order of the positions read."""
         if key_ref not in self._revised_readers:
             readers = self._revised_readers[key_ref] = {}
             revised = self._recoveries.revisions.readers(key_ref, self._recoveries.round)
-            for position, round, ref in sorted((position_of(read.at), round, ref) for round, ref, read in revised):
-                readers.setdefault(round, []).append((position, ref))
+            for round, ref, read in sorted(revised, key=lambda one: (position_of(one[2].at), one[:2])):
+                readers.setdefault(round, []).append((read, ref))
         return self._revised_readers[key_ref]
 
     def _rest_of_partitions(self, entries: list[Entry]) -> dict[RecordRef, Cause]:
@@ -245,6 +292,10 @@ class Closure:
                 after[partition] = entry.offset
         later = self._lineage.later(after, self._extends.first.barriers if self._extends else self.positions)
         return {ref: Cause("partition", self._earliest[partition]) for ref, partition in later}
+
+
+def _position(reader: tuple[Read, RecordRef]) -> int:
+    return position_of(reader[0].at)
 
 
 def _note(found: dict[RecordRef, Cause], ref: RecordRef, cause: Cause) -> None:

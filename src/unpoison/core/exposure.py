@@ -88,13 +88,12 @@ class Exposure:
     def touches(self, partition: str) -> bool:
         return partition in self._keys.partitions
 
-    def source(self, partition: str, read: Read) -> tuple[RecordRef, KeyRef] | None:
-        """An action that a read saw, and the key in which it did."""
+    def sources(self, partition: str, read: Read) -> Iterator[tuple[RecordRef, KeyRef]]:
+        """For each key in which a read saw such work, one action that it saw."""
         position = position_of(read.at)
         for key, exposure in self._keys.matching(partition, read):
             if span := spans.find(exposure.spans, position):
-                return exposure.sources[span[0]], (partition, key)
-        return None
+                yield exposure.sources[span[0]], (partition, key)
 
     def source_of(self, key_ref: KeyRef, start: int) -> RecordRef:
         """The action that a span which `add` returned owes to."""

@@ -7,7 +7,7 @@ from unpoison.core.action import FIELDS, Op, Read
 from unpoison.formats.conversion import Notices
 from unpoison.formats.documents import Document
 
-_PARTS = (("ops", Op.__struct_fields__, " of an op"), ("reads", Read.__struct_fields__, " of a read"))
+_PARTS = (("ops", Op.__struct_fields__, " of an op"), ("reads", Read.__struct_encode_fields__, " of a read"))
 
 
 def fits(fields: dict[str, Any]) -> bool:

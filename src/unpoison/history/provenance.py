@@ -101,6 +101,8 @@ class Provenance:
     def keys(self, partition: str, read: Read) -> list[str]:
         if read.key is not None:
             return [read.key]
+        if read.search is not None:
+            return []  # What it returned is read by key.
         written = {op.key for entry in self._writers(partition, position_of(read.at)) for op in entry.action.ops}
         written.update(key for home, key in self._recoveries.revisions.by_written_key if home == partition)
         return sorted(key for key in written if key.startswith(read.prefix or ""))

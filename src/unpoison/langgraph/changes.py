@@ -64,22 +64,24 @@ def _news(value: Any, old: Any) -> Any:
     if not _can_grow(old) or type(value) is not type(old):
         return value
     if isinstance(value, dict):
-        return {name: item for name, item in value.items() if name not in old or not _same(item, old[name])} or _NOTHING
+        return {
+            name: item for name, item in value.items() if name not in old or not is_same(item, old[name])
+        } or _NOTHING
     if isinstance(value, str):
         return (value.removeprefix(old) or _NOTHING) if len(old) > 1000 else value
-    if len(value) >= len(old) and all(map(_same, value, old)):
+    if len(value) >= len(old) and all(map(is_same, value, old)):
         return value[len(old) :] or _NOTHING
     if not any(isinstance(item, BaseMessage) and item.id for item in value):
         return value
     seen = {item.id: item for item in old if isinstance(item, BaseMessage) and item.id}
-    return [item for item in value if not (isinstance(item, BaseMessage) and _same(item, seen.get(item.id or "")))]
+    return [item for item in value if not (isinstance(item, BaseMessage) and is_same(item, seen.get(item.id or "")))]
 
 
 def _can_grow(old: Any) -> bool:
     return type(old) in (list, dict, str) and len(old) > 0
 
 
-def _same(one: Any, other: Any) -> bool:
+def is_same(one: Any, other: Any) -> bool:
     try:
         return one is other or bool(one == other)
     except (TypeError, ValueError, RuntimeError):  # Arrays have no single answer.

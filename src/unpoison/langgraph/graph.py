@@ -141,7 +141,7 @@ def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store"
         if not isinstance(store.former, AsyncBatchedBaseStore):
             store.take_over()
     if isinstance(saver, BaseCheckpointSaver):
-        saver = wrap(saver.inner if isinstance(saver, Saver) else saver, store_of(connection))
+        saver = wrap(saver.inner if isinstance(saver, Saver) else saver, store_of(connection), graph)
     attached = graph.copy({"store": store, "checkpointer": saver})
     kind = type(graph)
     bases = (_Attached,) if kind is Pregel else (_Attached, kind)
@@ -167,7 +167,7 @@ def detach(graph: _Graph) -> _Graph:
         places = (saved.config["configurable"] for saved in saver.inner.list(None))
         for thread, namespace in {(place["thread_id"], place.get("checkpoint_ns", "")) for place in places}:
             config: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": namespace}}
-            if saver.drive(history.get(own, config, for_good=True)) is None:
+            if saver.drive(history.get(own, saver.checkpoints, config, for_good=True)) is None:
                 saver.inner.put(config, empty_checkpoint(), {"source": "update", "step": -1, "parents": {}}, {})
         saver = saver.inner
     detached = graph.copy({"store": store, "checkpointer": saver})

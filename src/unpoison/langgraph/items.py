@@ -80,6 +80,7 @@ def texts_of(op: PutOp, fields: Sequence[str]) -> list[str]:
 
 
 def search(op: SearchOp, among: Mapping[str, Stored], query: Vector | None, *, newest_first: bool) -> list[SearchItem]:
+    """With the hits that `offset` skips, since they decide which come next."""
     hits = [
         item_of(
             name, stored, max((_cosine(query, vector) for vector in stored.vectors), default=None) if query else None
@@ -89,7 +90,7 @@ def search(op: SearchOp, among: Mapping[str, Stored], query: Vector | None, *, n
     hits = [hit for hit in hits if all(_fits(hit.value, *condition) for condition in (op.filter or {}).items())]
     hits.sort(key=lambda hit: hit.updated_at if newest_first else hit.created_at, reverse=newest_first)
     hits.sort(key=lambda hit: math.inf if hit.score is None else -hit.score)
-    return hits[op.offset : op.offset + op.limit]
+    return hits[: op.offset + op.limit]
 
 
 def _fits(value: Any, field: str, wanted: Any) -> bool:

@@ -9,7 +9,7 @@ from langgraph.constants import START
 from langgraph.types import Command
 
 from unpoison.langgraph.changes import changes, messages, plain, snapshot, without_results
-from unpoison.langgraph.marks import Mark
+from unpoison.langgraph.marks import Detour, Mark, versions_of
 from unpoison.langgraph.tasks import Line, Task
 from unpoison.sdk.current import find_step
 from unpoison.sdk.recorder.access import add_parents, drop_parents, has_ended
@@ -34,6 +34,7 @@ class GraphRun:
         self._agent, self._given, self._kind, self._untracked = agent, given, kind, untracked
         self._lines: dict[str, Line] = {}
         self._root: str | None = None
+        self._detours: tuple[Detour, ...] = ()
         self._begun = False
         self._task_marks: dict[str, Mark] = {}
         self._calls: dict[str, str] = {}
@@ -45,12 +46,16 @@ class GraphRun:
         line = self._lines.get(namespace)
         return line is None or (namespace != self._root and line.step is not None)
 
-    def load(self, namespace: str, marks: Sequence[Mark], open: Sequence[str]) -> None:
+    def load(self, namespace: str, marks: Sequence[Mark], round: int) -> None:
+        """Go on from a checkpoint's mark and those of its pending writes, which were clean after this round."""
         with self._lock:
+            if self._root is None:
+                self._root, self._detours = namespace, marks[0].detours if marks else ()
+                self.outbox.versions = versions_of(self._detours)
             self.outbox.take_up(need for mark in marks for need in mark.needs)
-            last = dict.fromkeys(action for mark in marks for action in mark.last)
-            self._lines[namespace] = Line(self._mark(list(last), open))
-            self._root = namespace if self._root is None else self._root
+            last = list(dict.fromkeys(action for mark in marks for action in mark.last))
+            self.recorder.resume(last, round)
+            self._lines[namespace] = Line(self._mark(last, marks[0].open if marks else ()))
             if self._begun:
                 self._enter(namespace)
 
@@ -66,16 +71,21 @@ class GraphRun:
             line.start = self._mark(line.before, list(line.open))
 
     def _mark(self, last: Sequence[str], open: Sequence[str]) -> Mark:
-        return Mark(log=self.recorder.store.layout.log, needs=self.outbox.needs(), last=tuple(last), open=tuple(open))
+        log, needs = self.recorder.store.layout.log, self.outbox.needs()
+        return Mark.of(log, needs=needs, last=tuple(last), open=tuple(open), detours=self._detours)
 
     def _line(self, namespace: str) -> Line:
         if namespace not in self._lines:
-            self.load(namespace, (), ())
+            self.load(namespace, (), 0)
         line = self._lines[namespace]
         if not self._begun:
             self._begun = True
             if self.recorder.caller:
                 line.owner = self.recorder.caller
+            if self.outbox.versions and (self._given is None or len(line.before) > 1):
+                # Only `follows` may name a healed action, and a join or a subgraph would name it as a parent.
+                line.before = [self._join(follows=action) for action in line.before]
+                line.start = self._mark(line.before, list(line.open))
             if self._given is not None:
                 self._record_input(line)
         return line
@@ -105,11 +115,14 @@ class GraphRun:
     def _follows(self, line: Line) -> str | None:
         """An action follows only one, so branches meet in an action of their own."""
         if len(before := list(dict.fromkeys(line.before))) > 1:
-            join = self.recorder.begin(Task, self._agent or "graph", "join", None, None)
-            join.uses(*before)
-            join.close(None)
-            line.before = [join.id]
+            line.before = [self._join(*before)]
         return line.before[0] if line.before else None
+
+    def _join(self, *parents: str, follows: str | None = None) -> str:
+        join = self.recorder.begin(Task, self._agent or "graph", "join", None, follows)
+        join.uses(*parents)
+        join.close(None)
+        return join.id
 
     def start_node(self, owner: Task | None, metadata: Mapping[str, Any], state: Any) -> Task:
         self.outbox.check()

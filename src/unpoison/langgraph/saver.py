@@ -13,10 +13,12 @@ from langgraph.checkpoint.base import (
     CheckpointMetadata,
     CheckpointTuple,
 )
+from langgraph.pregel import Pregel
 
 from unpoison.history.store import Store
 from unpoison.langgraph import history
-from unpoison.langgraph.history import Ask, Calls
+from unpoison.langgraph.checkpoints import Checkpoints
+from unpoison.langgraph.detours import Ask, Calls
 
 T = TypeVar("T")
 
@@ -33,7 +35,8 @@ _FORWARDED = (
 class Saver(BaseCheckpointSaver[Any]):
     """Made by `wrap`."""
 
-    def __init__(self, inner: BaseCheckpointSaver[Any], store: Store) -> None:
+    def __init__(self, inner: BaseCheckpointSaver[Any], store: Store, graph: Pregel[Any, Any, Any, Any]) -> None:
+        self.checkpoints = Checkpoints(graph, inner)
         self.inner, self._store, self.serde = inner, store, inner.serde
         self._takes_path = "task_path" in inspect.signature(inner.put_writes).parameters
 
@@ -67,10 +70,10 @@ class Saver(BaseCheckpointSaver[Any]):
                 result = await self._method(call, "a")
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self.drive(history.get(self._store, config))
+        return self.drive(history.get(self._store, self.checkpoints, config))
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await self._adrive(history.get(self._store, config))
+        return await self._adrive(history.get(self._store, self.checkpoints, config))
 
     def put(
         self,
@@ -105,7 +108,7 @@ class Saver(BaseCheckpointSaver[Any]):
 
     def with_allowlist(self, extra_allowlist: Collection[tuple[str, ...]]) -> BaseCheckpointSaver[Any]:
         inner = self.inner.with_allowlist(extra_allowlist)
-        return self if inner is self.inner else type(self)(inner, self._store)
+        return self if inner is self.inner else type(self)(inner, self._store, self.checkpoints.graph)
 
     @property
     def config_specs(self) -> list[Any]:
@@ -119,7 +122,9 @@ class Saver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        yield from self.drive(history.listed(self._store, config, filter=filter, before=before, limit=limit))
+        yield from self.drive(
+            history.listed(self._store, self.checkpoints, config, filter=filter, before=before, limit=limit)
+        )
 
     async def alist(
         self,
@@ -129,7 +134,9 @@ class Saver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        for saved in await self._adrive(history.listed(self._store, config, filter=filter, before=before, limit=limit)):
+        for saved in await self._adrive(
+            history.listed(self._store, self.checkpoints, config, filter=filter, before=before, limit=limit)
+        ):
             yield saved
 
 
@@ -137,11 +144,11 @@ def _forward(name: str) -> Any:
     return property(lambda self: getattr(self.inner, name))
 
 
-def wrap(inner: BaseCheckpointSaver[Any], store: Store) -> Saver:
+def wrap(inner: BaseCheckpointSaver[Any], store: Store, graph: Pregel[Any, Any, Any, Any]) -> Saver:
     """LangGraph tells what a checkpointer can do by the methods that its class overrides, so the class is made to match."""
     names = [prefix + name for name in _FORWARDED for prefix in ("", "a")]
     has = [name for name in names if getattr(type(inner), name) is not getattr(BaseCheckpointSaver, name)]
     # The default for these would walk the checkpoints through the wrapper, which hides writes.
     has += ["get_delta_channel_history", "aget_delta_channel_history"]
-    saver: Saver = type("Saver", (Saver,), {name: _forward(name) for name in has})(inner, store)
+    saver: Saver = type("Saver", (Saver,), {name: _forward(name) for name in has})(inner, store, graph)
     return saver

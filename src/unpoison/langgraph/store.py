@@ -22,11 +22,12 @@ from langgraph.store.memory import InMemoryStore
 from unpoison.client.reader import read_key, read_prefix
 from unpoison.core.action import MAX_NAME_BYTES, Action, Op
 from unpoison.core.own_partitions import UNATTRIBUTED
+from unpoison.core.store_items import Search
 from unpoison.core.values import to_plain, whole_text
 from unpoison.history.store import Store
 from unpoison.langgraph import items, migration
 from unpoison.langgraph.items import Stored, Vector
-from unpoison.sdk.recorder.access import check_partition, publish_write, record_read, running_step
+from unpoison.sdk.recorder.access import check_partition, publish_write, record_read, record_search, running_step
 from unpoison.sdk.step import BaseStep, timestamp
 
 _Vectors = Mapping[str, Sequence[float]]
@@ -119,7 +120,9 @@ class ViewStore(BaseStore):
         if step:
             for hit in hits:
                 record_read(step, self.partition, items.key_of(hit.namespace, hit.key), token)
-        return hits
+            least = hits[-1].score if hits and len(hits) == op.offset + op.limit else None
+            record_search(step, self.partition, whole_text(prefix), token, Search.text(op.filter or {}, query, least))
+        return hits[op.offset :]
 
     def _op(self, op: PutOp, vectors: _Vectors) -> Op:
         name = whole_text(items.key_of(op.namespace, op.key))

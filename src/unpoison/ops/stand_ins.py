@@ -111,7 +111,7 @@ class StandIns:
         """Whether a read finds only true sources in the file, and the ids of the sources that must be named."""
         partition, position = read.partition or "", position_of(read.at)
         keys = [key for key, found in self._differing.matching(partition, read) if as_of or spans.find(found, position)]
-        if not keys:
+        if not keys or read.search is not None:
             return True, []
         if (read, as_of) not in self._sources:
             seen, found = self._contributors(read, keys, as_of), self._contributors(read, keys, self._recoveries.round)

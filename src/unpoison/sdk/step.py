@@ -105,8 +105,11 @@ class BaseStep:
     def _own_ops(self, partition: str) -> list[Op]:
         return self._ops if partition == self._action.partition else []
 
-    def _record(self, partition: str, token: str, key: str | None, prefix: str | None) -> None:
-        self._reads[Read(token, key, prefix, None if partition == self._action.partition else partition)] = None
+    def _record(
+        self, partition: str, token: str, key: str | None, prefix: str | None, search: str | None = None
+    ) -> None:
+        home = None if partition == self._action.partition else partition
+        self._reads[Read(token, key, prefix, home, search)] = None
 
     def _get(self, key: str, default: Any, partition: str | None, *, record: bool) -> Any:
         key_ref = partition, key = self._key_ref(key, partition)

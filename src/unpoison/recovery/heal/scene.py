@@ -187,9 +187,9 @@ class Scene:
             raise
 
     def refuse_publishing(self) -> Unrehearsable:
-        return self._stop("its handler publishes other actions, which a rehearsal may not")
+        return self.stop("its handler publishes other actions, which a rehearsal may not")
 
-    def _stop(self, obstacle: str) -> Unrehearsable:
+    def stop(self, obstacle: str) -> Unrehearsable:
         self.obstacle = self.obstacle or obstacle
         return Unrehearsable(obstacle)
 
@@ -218,16 +218,16 @@ class Scene:
             with self._noting_outage():
                 position = past.pages.position_at(shard, time)
         else:
-            raise self._stop(f"it now reads {partition!r}, and has no `time` that says what that held at its moment")
+            raise self.stop(f"it now reads {partition!r}, and has no `time` that says what that held at its moment")
         if past.is_pruned(partition, position):
-            raise self._stop(f"what it read of {partition!r} is older than the history that is kept")
+            raise self.stop(f"what it read of {partition!r} is older than the history that is kept")
         position = min(position, entry.offset if shard == entry.shard else past.pages.positions[shard])
         return layout.token(shard, position), position
 
     def history(self) -> list[Action]:
         steps: list[Action] | None = self._ask(Question("history"))
         if steps is None:
-            raise self._stop("it reads its thread's history, whose start is older than the history that is kept")
+            raise self.stop("it reads its thread's history, whose start is older than the history that is kept")
         return steps
 
     def tool_call(self, name: str, arguments: Any) -> tuple[str | None, list[Any] | None]:
@@ -247,7 +247,7 @@ class Scene:
                 self.parts[call.id] = []
                 return call.id, result
         if not self._ask(Question("allowed", name)):
-            raise self._stop(f"it needs a new result of the tool {name!r}, which `tools` does not allow")
+            raise self.stop(f"it needs a new result of the tool {name!r}, which `tools` does not allow")
         return call.id if call else None, None
 
     def tool_ran(self, call: str, output: Any) -> None:
@@ -261,7 +261,7 @@ class Scene:
         if found and fold.same(found.input, input):
             self.parts[found.intent] = []
         elif not (found and borrowed and self._ask(Question("stands", found.intent))):
-            self._stop(f"it needs the effect {key!r}" + (" with another input" if found else ", which was not made"))
+            self.stop(f"it needs the effect {key!r}" + (" with another input" if found else ", which was not made"))
             return None
         if not found.removed:
             self.parents += [found.intent, found.ending]

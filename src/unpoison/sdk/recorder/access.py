@@ -5,6 +5,7 @@ These are functions, since a method of `Swarm` or `Step` would be public for eve
 
 from collections.abc import Callable, Iterable
 
+from unpoison.client.reader import read_key
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused
 from unpoison.history.store import Store
@@ -52,6 +53,22 @@ def check_partition(step: BaseStep, partition: str) -> None:
 def record_read(step: BaseStep, partition: str, key: str, token: str) -> None:
     """Make the step depend on a key as it was when the reader returned `token`."""
     step._record(partition, token, key, None)
+
+
+def record_scan(step: BaseStep, partition: str, prefix: str) -> None:
+    """Make the step depend on all keys under a prefix, as they are now."""
+    step._record(partition, read_key(step._store, (partition, prefix))[0], None, prefix)
+
+
+def refuse_in_rehearsal(step: BaseStep, why: str) -> None:
+    """If the step is a rehearsal, end it as one that cannot be done."""
+    if step._scene:
+        raise step._scene.stop(why)
+
+
+def record_search(step: BaseStep, partition: str, prefix: str, token: str, search: str) -> None:
+    """Make the step depend on the writes under a prefix that kept an item out of a search's results."""
+    step._record(partition, token, None, prefix, search)
 
 
 def publish_write(step: BaseStep, action: Action) -> None:

@@ -1,37 +1,31 @@
-"""Whether a recovery has removed any of the work in a run's state.
+"""Whether a recovery has removed or amended any of the work in a run's state.
 
-Agents cannot read recoveries, so state tells them. Each action of a run appends its number to the run's key, and a
-recovery takes that out with the action. A need says which numbers must be there.
+Agents cannot read recoveries, so the numbers of `core.runs` tell them. A need says which numbers must be there.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import msgspec
-from msgspec import Struct
 
 from unpoison.client.reader import read_prefix
-from unpoison.core.action import Op
+from unpoison.core.runs import RUNS, Need, Number, whole
 from unpoison.history.store import Store
 
-Need = tuple[str, str, int]
-"""A partition, a run in it, and how many of the run's first actions must be live."""
-_Runs = dict[str, dict[int, list[Need]]]
+Versions = Mapping[tuple[str, int], str | None]
+"""By run and number, the actions that healed state holds in an amended version, or with None does without."""
+_Runs = dict[str, dict[int, Number]]
+NOT_HEALED: Versions = {}
 
-_PREFIX = "run/"
 
+class Unmet(NamedTuple):
+    """An action that is not as some state needs it."""
 
-class _Joining(Struct):
-    """In place of a bare number, for an action with which the run takes up earlier runs."""
-
+    partition: str
+    run: str
     number: int
-    after: list[Need]
-    v: int = 1
-
-
-def numbered(run: str, number: int, after: Iterable[Need]) -> Op:
-    """The op that appends an action's number to its run's key. `after` is what the run has just taken up."""
-    needs = list(after)
-    return Op("append", _PREFIX + run, _Joining(number, needs) if needs else number)
+    version: str | None
+    """As it is needed."""
 
 
 def round_of(store: Store, partition: str) -> int | None:
@@ -45,52 +39,62 @@ class NeedChecker:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._partitions: dict[str, _Runs | None] = {}
+        self._rounds: dict[str, int | None] = {}
+        self._partitions: dict[str, _Runs] = {}
         self._caught_up: set[str] = set()
-        self._known: dict[tuple[str, str], int] = {}
+        self._known: dict[int, tuple[Versions, dict[tuple[str, str], int]]] = {}
+        """By the `id()` of some versions, how much of each run is known to fit them."""
 
-    def are_met(self, needs: Sequence[Need]) -> bool:
-        """Whether every action that is needed is live."""
-        while (partition := self._lacking(needs)) is not None:
-            if partition in self._caught_up:
-                return False
+    @property
+    def round(self) -> int:
+        """The answers so far take every recovery up to this round into account."""
+        return min((round or 0 for round in self._rounds.values()), default=0)
+
+    def unmet(self, needs: Sequence[Need], versions: Versions = NOT_HEALED) -> Unmet | None:
+        """None if every action that is needed is live, and in the version that is needed."""
+        while (unmet := self._first_unmet(needs, versions)) and unmet.partition not in self._caught_up:
             # The action was in the log before the need was saved, but the journal may be behind.
-            shard = self._store.layout.shard_of(partition)
+            shard = self._store.layout.shard_of(unmet.partition)
             self._store.wait_for(shard, self._store.log.ends("actions")[shard])
-            self._caught_up.add(partition)
-            del self._partitions[partition]
-        return True
+            self._caught_up.add(unmet.partition)
+            del self._partitions[unmet.partition]
+        return unmet
 
-    def _lacking(self, needs: Iterable[Need]) -> str | None:
-        """A partition in which something needed is not live."""
+    def version_of(self, partition: str, run: str, number: int) -> str | None:
+        """None for an action that is not live."""
+        live = self._runs(partition).get(run, {}).get(number)
+        return live.version if live else None
+
+    def _first_unmet(self, needs: Sequence[Need], versions: Versions) -> Unmet | None:
+        known = self._known.setdefault(id(versions), (versions, {}))[1]
         waiting, found = list(needs), dict[tuple[str, str], int]()
         while waiting:
             partition, run, count = waiting.pop()
-            if (runs := self._runs(partition)) is None:
+            if self._round(partition) == 0 and not versions:
                 continue
-            live, name = runs.get(run, {}), (partition, run)
-            for number in range(found.get(name) or self._known.get(name, 0), count):
-                if number not in live:
-                    return partition
-                waiting += live[number]
+            live, name = self._runs(partition).get(run, {}), (partition, run)
+            for number in range(found.get(name) or known.get(name, 0), count):
+                one, needed = live.get(number), versions.get((run, number), "")
+                if (one.version if one else None) != needed:
+                    return Unmet(partition, run, number, needed)
+                waiting += one.after if one else ()
                 found[name] = number + 1
-        self._known |= found
+        known |= found
         return None
 
-    def _runs(self, partition: str) -> _Runs | None:
-        """None while there has been no recovery at all."""
-        if partition not in self._partitions:
-            self._partitions[partition] = None if round_of(self._store, partition) == 0 else self._read(partition)
-        return self._partitions[partition]
+    def _round(self, partition: str) -> int | None:
+        if partition not in self._rounds:
+            self._rounds[partition] = round_of(self._store, partition)
+        return self._rounds[partition]
 
-    def _read(self, partition: str) -> _Runs:
-        runs: _Runs = {}
-        for key, data in read_prefix(self._store, partition, _PREFIX)[1].items():
-            try:
-                entries = msgspec.json.decode(data, type=list[int | _Joining])
-            except msgspec.ValidationError:
-                continue  # Somebody else's key vouches for nothing.
-            runs[key.removeprefix(_PREFIX)] = dict(
-                (entry, []) if isinstance(entry, int) else (entry.number, entry.after) for entry in entries
-            )
-        return runs
+    def _runs(self, partition: str) -> _Runs:
+        if partition not in self._partitions:
+            self._round(partition)
+            runs = self._partitions[partition] = {}
+            for key, data in read_prefix(self._store, partition, RUNS)[1].items():
+                try:
+                    numbers = map(whole, msgspec.json.decode(data, type=list[int | Number]))
+                except msgspec.ValidationError:
+                    continue  # Somebody else's key vouches for nothing.
+                runs[key.removeprefix(RUNS)] = {one.number: one for one in numbers}
+        return self._partitions[partition]

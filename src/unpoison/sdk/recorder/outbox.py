@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused, Tainted, UnpoisonError
+from unpoison.core.runs import Need, numbering
 from unpoison.core.verdicts import Verdict
 from unpoison.history.store import Store
-from unpoison.sdk.recorder.needs import Need, NeedChecker, numbered, round_of
+from unpoison.sdk.recorder.needs import NOT_HEALED, NeedChecker, round_of
 
 _PATIENCE_SECONDS = 0.1
 """How long a busy run lets an action wait, and how often it looks for a recovery."""
@@ -20,6 +21,8 @@ class Outbox:
     def __init__(self, store: Store, partition: str, thread: str, advice: str) -> None:
         self.failure: UnpoisonError | None = None
         """Once set, the run records and saves nothing more, even if the user's code swallows the error."""
+        self.versions = NOT_HEALED
+        """Those that the state which the run took up was healed for."""
         self._store, self._partition, self._thread, self._advice = store, partition, thread, advice
         self._run, self._shard = store.clock.secret()[:12], store.layout.shard_of(partition)
         self._count, self._waiting_since, self._next_look = 0, 0.0, 0.0
@@ -46,7 +49,7 @@ class Outbox:
     def add(self, action: Action) -> None:
         """Number an action and queue it. This does no I/O."""
         with self._adding:
-            action.ops += (numbered(self._run, self._count, self._earlier),)
+            action.ops += (numbering(self._run, self._count, self._earlier),)
             self._count, self._earlier = self._count + 1, {}
             if not self._waiting:
                 self._waiting_since = self._store.clock.ticks()
@@ -82,7 +85,7 @@ class Outbox:
         # A recovery of short reach refuses nothing here, yet what it removed is in this run's state.
         if (now := round_of(store, self._partition)) is None or now != self._round:
             self._collect()
-            if not NeedChecker(store).are_met(needs):
+            if NeedChecker(store).unmet(needs, self.versions):
                 raise self.tainted("a recovery has removed one of its steps")
             self._round = now
 

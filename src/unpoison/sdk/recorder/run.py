@@ -1,8 +1,10 @@
 """The recorder of one run of a framework, such as one invocation of a graph."""
 
+from collections.abc import Iterable
 from typing import TypeVar
 
 from unpoison.core.action import Action
+from unpoison.core.runs import THREADS
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.context import ThreadContext
 from unpoison.sdk.current import CURRENT
@@ -28,8 +30,13 @@ class Recorder:
         self._group = self.caller._action.part_of if self.caller else None
         """The saga or the redo that the calling step belongs to, and so this run."""
         self.thread = self.store.clock.secret()[:20] if thread is None else thread
-        self._partition = f"thread/{self.thread}"
+        self._partition = THREADS + self.thread
+        self._resumed: dict[str | None, int | None] = {}
         self.outbox = Outbox(self.store, self._partition, self.thread, advice)
+
+    def resume(self, last: Iterable[str], round: int) -> None:
+        """The run goes on after these actions, from state that every recovery up to this round has repaired."""
+        self._resumed |= dict.fromkeys(last, round or None)
 
     def begin(self, make: type[_Step], agent: str, kind: str, name: str | None, follows: str | None) -> _Step:
         """A new step of the class `make`, which comes after the action `follows`."""
@@ -37,6 +44,7 @@ class Recorder:
         context.last, identity = follows, self.store.clock.secret()[:20]
         action = Action(v=1, id=identity, partition=self._partition, agent=agent, thread=self.thread, follows=follows)
         action.kind, action.name, action.part_of = kind, name, self._group
+        action.resumed = self._resumed.get(follows)
         return make(context, action, self.outbox)
 
     def in_users_step(self) -> bool:

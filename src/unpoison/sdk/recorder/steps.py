@@ -74,6 +74,7 @@ class RecordedStep(Node):
         action.parents = (*self._parents.copy(), *after, *filter(None, [self._action.part_of]))
         action.part_of, action.reads = self.id, reads
         action.follows, action.time = self._action.follows, timestamp(self._store)
+        action.resumed = self._action.resumed
         if action.partition == self._action.partition:
             self._outbox.add(action)
         # Another shard can judge an action only by links that are accepted.

@@ -1,0 +1,74 @@
+"""What the core knows of the items in a framework's Store: their content, and whether a search could find one.
+
+A search reads each item that it returns. It also depends on a write that kept an item out of its results. To tell those
+writes from the many that it would have passed over anyway, it records what an item must be like to be returned.
+"""
+
+import hashlib
+import math
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+_ROUNDING = 0.002
+"""More than the cosine can move when a unit vector is rounded to 16-bit floats."""
+_ITEM_FIELDS = {"v", "value", "created", "updated"}
+
+
+def is_item(stored: Any) -> bool:
+    return isinstance(stored, dict) and stored.keys() >= _ITEM_FIELDS and isinstance(stored["value"], dict)
+
+
+def content_of(stored: Any) -> Any:
+    """An item without its times and vectors. Any other value is returned as it is."""
+    return stored["value"] if is_item(stored) else stored
+
+
+class Search(Struct, omit_defaults=True):
+    """The `$search` of a read. It errs on the side of finding."""
+
+    v: int
+    where: dict[str, str] = {}
+    """For each field that must be a certain string, the digest of that."""
+    near: bytes = b""
+    """The query, as a unit vector of little-endian 16-bit floats."""
+    least: float = -1
+    """The cosine of the last result. An item that is less near the query would not have been returned."""
+
+    @classmethod
+    def text(cls, filter: Mapping[str, Any], query: Sequence[float] | None, least: float | None) -> str:
+        """`least` is None if the results had room for any item that fits the filter."""
+        where = {name: _digest(value) for name, value in filter.items() if isinstance(value, str) and "." not in name}
+        search = cls(1, where)
+        if query and least is not None and (length := math.hypot(*query)):
+            search.near, search.least = struct.pack(f"<{len(query)}e", *(one / length for one in query)), least
+        return msgspec.json.encode(search).decode()
+
+
+def could_find(search: str, stored: Any) -> bool:
+    """Whether a recorded search might have returned a value. It might, if either cannot be understood."""
+    try:
+        wanted = msgspec.json.decode(search, type=Search)
+        if wanted.v != 1 or not is_item(stored):
+            return True
+        for name, digest in wanted.where.items():
+            value = stored["value"].get(name, "")
+            if isinstance(value, str) and _digest(value) != digest:
+                return False
+        query = struct.unpack(f"<{len(wanted.near) // 2}e", wanted.near)
+        return not query or any(cosine(query, one) >= wanted.least - _ROUNDING for one in stored.get("vectors", ()))
+    except (msgspec.DecodeError, struct.error, TypeError, ValueError, OverflowError):
+        return True
+
+
+def cosine(one: Sequence[float], other: Sequence[float]) -> float:
+    """Raises `ValueError` for vectors of different lengths."""
+    lengths = math.hypot(*one) * math.hypot(*other)
+    return sum(a * b for a, b in zip(one, other, strict=True)) / lengths if lengths else 0.0
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
