@@ -61,6 +61,7 @@ nav:
   - Guides:
       - guides/sdk.md
       - guides/recovering.md
+      - guides/healing.md
       - guides/effects.md
       - guides/sagas.md
       - guides/workspaces.md
@@ -80,6 +81,7 @@ nav:
       - reference/reference.md
       - reference/formats.md
       - reference/recovery-rules.md
+      - reference/healing-rules.md
       - reference/sdk-rules.md
       - reference/detector-rules.md
       - reference/langgraph-rules.md
