@@ -116,7 +116,7 @@ def test_an_operator_can_heal_and_an_agent_can_neither_heal_nor_touch_the_saved_
         step.set("quote", 3 * step.get("eur", partition="rates"))
 
     agent.publish([action("rate", "rates", ("set", "eur", 110))])
-    with agent.thread("sales").step("quote", id="quote") as step:
+    with (thread := agent.thread("sales")).step("quote", id="quote") as step:
         quote(step)
     for swarm in (agent, operator):
         swarm.on_redo("quote")(quote)
@@ -142,6 +142,8 @@ def test_an_operator_can_heal_and_an_agent_can_neither_heal_nor_touch_the_saved_
 
     assert operator.heal(**heal).amended == ["rate", "quote"]
     assert (agent.state("sales"), runs, saved()) == ({"quote": 6}, ["quote"] * 2, [])
+    with agent.thread("sales", resume=thread.id).step() as step:
+        assert [earlier.id for earlier in step.history] == ["quote"]
 
 
 def test_an_agent_can_abort_its_own_saga(login):
@@ -205,7 +207,7 @@ def test_only_services_write_the_view_or_the_board(secured, login, role):
     assert store.view.heads()[0].position < 10**6
 
 
-def test_an_agent_reaches_no_object_but_blobs(login):
+def test_an_agent_reads_no_claim_and_writes_only_blobs(login):
     agent, operator = login("agent"), login("operator")
     agent.publish([action("claimed", "objects", ("set", "k", 1))])
     operator.recover(["claimed"])
