@@ -1,4 +1,7 @@
-"""A heal on real servers, whose process is killed together with the replayer. `KILL_POINTS=all` is the long form."""
+"""A heal on real servers, whose process is killed together with the replayer.
+
+With `KILL_POINTS=all` and `--timeout=0`, it is killed before and after each of its durable steps.
+"""
 
 import itertools
 import os
@@ -24,6 +27,8 @@ POINTS = [
     ("after append actions", 1),  # The journals stand at the round's barriers.
     ("after put_once outcomes", 1),  # The round is committed, and the quarantine is not lifted yet.
 ]
+IRREGULAR = ("append events", "post notices-begun", "post compensations", "post notices-ended")
+"""How often these happen differs from run to run."""
 
 
 def held(swarm):
@@ -78,8 +83,7 @@ def test_a_killed_heal_has_changed_nothing_or_everything_and_the_next_call_finis
     with working(write, pause_seconds=0.1):
         if os.environ.get("KILL_POINTS") == "all":
             whole, _ = kill_and_heal_again(world, orphan, next(names), None)
-            # How many progress events and notes there are differs from run to run.
-            points = [(label, count) for label, count in whole if label.split()[1] != "post" and "events" not in label]
+            points = [point for point in whole if point[0].split(maxsplit=1)[1] not in IRREGULAR]
             assert set(POINTS) < set(points)
         for point in points:
             try:
