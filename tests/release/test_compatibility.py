@@ -7,12 +7,15 @@ import typer.main
 
 import unpoison
 from support.paths import DATA
-from support.stored_sample import graph, outline
+from support.stored_sample import graph, outline, send, shop_of
 from support.surface import surface
 from support.worlds import action
 from unpoison.cli.app import build_app
+from unpoison.history.round_store import RoundStore
 from unpoison.history.verify import verify
 from unpoison.records.findings import read_cases
+
+LATER_FINDINGS = {"stored-1": [], "stored-2": [("wrong", "recovered"), ("waiting", "quarantined")]}
 
 
 def test_the_public_surface_keeps_all_that_was_released(tmp_path):
@@ -29,13 +32,17 @@ def test_every_command_takes_json():
     assert all(any("--json" in one.opts for one in leaf.params) for leaf in leaves(typer.main.get_command(build_app())))
 
 
+def opened(sample, view, folder):
+    shutil.unpack_archive(sample, folder)
+    for file in folder.glob("view-*") if view == "lost" else ():
+        file.unlink()
+    return unpoison.connect(dir=folder)
+
+
 @pytest.mark.parametrize("view", ["kept", "lost"])
 @pytest.mark.parametrize("sample", sorted(DATA.glob("stored-*.zip")), ids=lambda path: path.stem)
 def test_a_stored_folder_opens_whole(sample, view, tmp_path):
-    shutil.unpack_archive(sample, tmp_path)
-    for file in tmp_path.glob("view-*") if view == "lost" else ():
-        file.unlink()
-    with unpoison.connect(dir=tmp_path) as swarm:
+    with opened(sample, view, tmp_path) as swarm:
         state = swarm.state()
         assert state["p0"] == {"n": 11, "log": list(range(0, 100, 10))}
         assert (state["rates"], state["acme"]) == ({"eur": 110, "exact": 2**80}, {"quote": {"eur": 110}})
@@ -45,8 +52,12 @@ def test_a_stored_folder_opens_whole(sample, view, tmp_path):
             False,
         )
         past = [(one.id, bool(one.undone), bool(one.failed), one.changed) for one in swarm.history()]
-        assert past[:2] == [("undone", True, False, 1), ("standing", False, True, 1100)]
-        assert [(case.finding.action, case.state) for case in read_cases(swarm._store)] == [("quote", "dismissed")]
+        assert [one for one in past if one[0] != "pruned"][:2] == [
+            ("undone", True, False, 1),
+            ("standing", False, True, 1100),
+        ]
+        cases = [(case.finding.action, case.state) for case in read_cases(swarm._store)]
+        assert cases == [("quote", "dismissed"), *LATER_FINDINGS[sample.stem]]
         verified = verify(swarm._store)
         assert (verified.ok, verified.warnings) == (True, [])
 
@@ -59,3 +70,34 @@ def test_a_stored_folder_opens_whole(sample, view, tmp_path):
         report = swarm.recover(["price"], strategy="replay")
         assert report.removed == ["price", "quote"]
         assert all(one.snapshot for one in report.replayed)
+
+
+@pytest.mark.parametrize("view", ["kept", "lost"])
+def test_stored_amendments_stand_and_can_be_undone(view, tmp_path):
+    with opened(DATA / "stored-2.zip", view, tmp_path) as swarm:
+        revising = [one for one in RoundStore(swarm._store).refresh().outcomes.values() if one.v == 2]
+        assert [bool(one.parts) for one in revising] == [False, False, True]
+        orders = [[1.1, "receipt amended"], [1.1, "receipt resumed"]]
+        assert swarm.state("healed") == {"eur": 1.1, "orders": orders, "has rate": True}
+        assert (swarm.state("kept"), swarm.state("pruned")) == ({"b": 2}, {"log": ["right", 1]})
+        heal = swarm.heal(["wrong"], correct={"wrong": 1.1})
+        assert (heal.amended, heal.kept) == (["wrong", "amended"], ["same"])
+
+        swarm.undo("keeping")
+        swarm.undo(heal.recovery)
+        orders[0][0] = 110
+        assert swarm.state("healed") == {"eur": 110, "orders": orders, "has rate": True}
+        assert (swarm.state("kept"), verify(swarm._store).ok) == ({"a": 1, "b": 2}, True)
+
+
+@pytest.mark.parametrize("using", ["rehearsals", "decisions"])
+def test_a_stored_heal_that_was_not_applied_is_finished_without_running_a_handler(using, tmp_path):
+    with opened(DATA / "stored-2.zip", "kept", tmp_path) as swarm:
+        shop = shop_of(swarm)
+        if using == "rehearsals":
+            swarm.heal(["waiting"], correct={"waiting": 0.9})
+        else:
+            (rulings,) = tmp_path.glob("objects/heals/*/rulings-*")
+            send(swarm, "recover", heal=f"{rulings.parent.name}/{rulings.name}")
+        assert swarm.state("unhealed") == {"usd": 0.9, "orders": [[0.9, "receipt rehearsed"]]}
+        assert (shop.runs, shop.paid, read_cases(swarm._store)[-1].state) == ({}, [], "recovered")

@@ -8,19 +8,24 @@ import shutil
 import sys
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypedDict
+from unittest.mock import patch
 
 import msgspec
+import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_store
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 
 import unpoison
+from support.shop import Shop
 from support.worlds import action, eventually
 from unpoison.client import admin
 from unpoison.core.progress import quiet
+from unpoison.history import round_parts
 from unpoison.history.round_store import RoundStore
 from unpoison.langgraph import attach
 from unpoison.records import approvals
@@ -47,12 +52,52 @@ def graph(swarm):
     return attach(builder.compile(checkpointer=InMemorySaver(), store=InMemoryStore()), swarm)
 
 
+def send(swarm, name, **fields):
+    return admin.send(swarm._store, {**swarm._operator.signature(), "by": "sample", "command": name, **fields}, quiet)
+
+
+def shop_of(swarm):
+    """Its steps work in partitions of their own, and find there the rate that their input names."""
+    shop = Shop(swarm)
+    shop.teach("order", lambda step: step.append("orders", [step.get(step.input), shop.pay(step.id, 5)]))
+    shop.teach("look", lambda step: step.set("has rate", step.get(step.input) is not None))
+    return shop
+
+
+def amend_before_pruning(swarm):
+    swarm.publish(
+        [action("ancient", "pruned", ("append", "log", "wrong")), action("next", "pruned", ("append", "log", 1))]
+    )
+    amend = {"id": "ancient", "ops": [{"op": "append", "key": "log", "value": "right"}]}
+    send(swarm, "recover", id="pruned", actions=["ancient"], amend=[amend])
+
+
+def keep_and_heal(swarm):
+    shop, clerk = shop_of(swarm), swarm.thread("healed")
+    swarm.publish(
+        [action("doubted", "kept", ("set", "a", 1)), action("vouched", "kept", ("set", "b", 2), parents=["doubted"])]
+    )
+    send(swarm, "recover", id="keeping", actions=["doubted"], keep=["vouched"])
+
+    swarm.publish([action("wrong", "healed", ("set", "eur", 110))])
+    shop.do("order", "amended", "eur", clerk, "healed")
+    shop.do("look", "same", "eur", clerk, "healed")
+    with patch.object(round_parts, "PART_ITEMS", 2):
+        swarm.heal(["wrong"], correct={"wrong": 1.1})
+    shop.do("order", "resumed", "eur", swarm.thread("healed", resume=clerk.id), "healed")
+    send(swarm, "snapshot")
+
+    # A heal that is refused at its last step leaves its rehearsals and its decisions.
+    swarm.publish([action("waiting", "unhealed", ("set", "usd", 90))])
+    shop.do("order", "rehearsed", "usd", partition="unhealed")
+    with swarm.thread("unhealed").step("has no handler") as step:
+        step.set("note", step.get("usd"))
+    with pytest.raises(unpoison.Refused, match="more than the 0 allowed"):
+        swarm.heal(["waiting"], correct={"waiting": 0.9}, max_removed=0)
+
+
 def fill(swarm, skip):
-    store = swarm._store
-
-    def command(name, **fields):
-        return admin.send(store, {**swarm._operator.signature(), "by": "sample", "command": name, **fields}, quiet)
-
+    store, command = swarm._store, partial(send, swarm)
     swarm.publish(action(f"old{n}", f"p{n % 10}", ("incr", "n", 1), ("append", "log", n)) for n in range(100))
     eventually(lambda: skip(WINDOW / 2) or min(RoundStore(store).refresh().horizon) > 0)
     swarm.publish(
@@ -83,7 +128,7 @@ def fill(swarm, skip):
 
 
 def main(target):
-    os.environ.update(UNPOISON_SHARDS="2", UNPOISON_RETENTION_SECONDS=str(WINDOW))
+    os.environ.update(LOGNAME="sample", UNPOISON_SHARDS="2", UNPOISON_RETENTION_SECONDS=str(WINDOW))
     now, skipped = Clock.now, [-20.0 * WINDOW * 100]
     Clock.now = lambda clock: now(clock) + sum(skipped)
     with tempfile.TemporaryDirectory() as folder:
@@ -91,8 +136,12 @@ def main(target):
         config.write_text('[policy.outlier]\naction = "quarantine"\n')
         os.environ["UNPOISON_CONFIG"] = str(config)
         with unpoison.connect(dir=folder) as swarm:
+            amend_before_pruning(swarm)
             fill(swarm, skipped.append)
-            graph(swarm).invoke({"topic": "tides"}, THREAD)
+            keep_and_heal(swarm)
+            attached = graph(swarm)
+            for _ in range(2):  # The second run takes up the first.
+                attached.invoke({"topic": "tides"}, THREAD)
             read_cases(swarm._store)  # Waits for the detector, whose checkpoint is then stored.
         for lock in Path(folder).glob("*.lock"):
             lock.unlink()
