@@ -1,6 +1,7 @@
 """The commands for choosing, explaining and taking back a recovery, and for effects and approvals."""
 
 import re
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -9,6 +10,7 @@ import pytest
 
 import unpoison
 from support.histories import busy_swarm, count, double, read, register, spread
+from support.paths import DATA
 from support.refund_shop import poisoned_shop, states
 from support.terminal import HISTORY, HOSTILE, terminal
 from support.worlds import PATIENCE, action, eventually
@@ -68,6 +70,13 @@ def test_price_needs_no_swarm(cli, tmp_path, monkeypatch, risk, costs, choice):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_report_of_the_first_release_does_not_pass_for_one_that_left_nothing(cli, monkeypatch, tmp_path):
+    shutil.unpack_archive(min(DATA.glob("stored-*.zip")), tmp_path)
+    monkeypatch.setenv("UNPOISON_DIR", str(tmp_path))
+    for command in ("history", "report"):
+        assert "did not record what a narrow reach" in cli(f"{command} standing")
+
+
 def test_undo_and_history(embedded, cli):
     swarm = embedded.swarm
     poisoned = spread(swarm)
@@ -77,6 +86,7 @@ def test_undo_and_history(embedded, cli):
     swarm.redo(recovery, correct={"p": 5})
     shown = cli(f"plan --undo {recovery}")
     assert "Would restore 3 actions:\n  p  double  count" in shown and "Would hold out 3 actions" in shown
+    assert shown.count("was redone for the recovery") == 3
     plan = cli(f"plan --undo {recovery} --json")
     assert "add --yes" in cli(f"undo {recovery}", code=1)
     assert cli(f"undo {recovery} --yes --why 'it was right' --json")["changes"] == plan["changes"] != []

@@ -223,7 +223,9 @@ def test_a_heal_is_priced_shown_and_undone(embedded, page):
     expect(region(page, "Actions kept").locator("td")).to_have_text(["check", "run again, with the same result"])
     expect(region(page, "Actions taken out")).to_contain_text("It needs the effect 'pay:A' with another input")
     shot(page, "healed")
+    embedded.swarm.redo(embedded.swarm.history()[0].id)
     press(page, "Plan the undo")
+    expect(region(page, "Actions taken out")).to_contain_text("was redone for the recovery")
     expect(region(page, "Amendments taken back").locator(".name")).to_have_text([poison, "quote"])
     confirm(page, "Undo")
     expect(page.get_by_text("Restored 1 action, and took back 2 amendments")).to_be_visible()
@@ -307,7 +309,7 @@ def test_ten_thousand_removed_actions_make_a_small_page(embedded, page):
     page.get_by_label("Action id").fill("a0")
     press(page, "Plan")
     # At the default prices the narrowest reach is the cheapest here, but it would leave 9,999 dependents.
-    expect(page.locator(".reach[aria-pressed=true]")).to_contain_text("datarecommended")
+    expect(page.locator(".reach[aria-pressed=true]")).to_contain_text("contextrecommended")
     expect(page.get_by_text("`only` costs less, but would leave known dependents")).to_be_visible()
     expect(page.get_by_text("Removes 10,000 actions and changes 10,000 keys")).to_be_visible()
     steps = region(page, "Actions taken out")

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from unpoison.cli.render.output import Line, count, cut
 from unpoison.core.plans import Plan, Removal
-from unpoison.core.redo_ids import REDO_GROUP
 from unpoison.core.revisions import Grounds
 
 SHOWN = 30
@@ -39,19 +38,19 @@ def grounds_lines(plan: Plan, *, amended: bool) -> Iterator[Line]:
         yield from (["  ", *line] for line in id_lines(ids, "cyan" if amended else "green"))
 
 
-def removal_lines(steps: list[Removal], reasons: Mapping[str, str]) -> Iterator[Line]:
+def removal_lines(steps: list[Removal], reasons: Mapping[str, str], *, undoing: bool = False) -> Iterator[Line]:
     shown = steps[:SHOWN]
     doers = [cut(f"{step.agent}: {step.name}" if step.name else step.agent, 40) for step in shown]
     id_width, doer_width = min(max((len(step.id) for step in shown), default=0), 40), max(map(len, doers), default=0)
     for step, doer in zip(shown, doers, strict=True):
-        yield ["  ", (step.id.ljust(id_width), "red"), f"  {doer.ljust(doer_width)}  ", (_why(step), "dim")]
+        yield ["  ", (step.id.ljust(id_width), "red"), f"  {doer.ljust(doer_width)}  ", (_why(step, undoing), "dim")]
         if step.id in reasons:
             yield [f"    {reasons[step.id]}"]
     yield from rest(len(steps) - SHOWN, "action")
 
 
-def _why(step: Removal) -> str:
-    if step.cause == "part_of" and step.source and step.source.startswith(REDO_GROUP):
+def _why(step: Removal, undoing: bool) -> str:
+    if undoing and step.cause == "named":
         return "was redone for the recovery"
     partition, key = step.through or ("", "")
     return _CAUSES[step.cause].format(source=step.source, partition=partition, key=key)

@@ -63,7 +63,7 @@ def undo_lines(plan: Plan) -> Iterator[Line]:
     if plan.steps:
         yield []
         yield [_heading(plan, "Held out", "hold out", len(plan.steps)), ", redone or resting on redone work:"]
-        yield from removal_lines(plan.steps, {})
+        yield from removal_lines(plan.steps, {}, undoing=True)
     yield from _changes(plan)
     yield from _warnings(plan)
 
@@ -120,7 +120,12 @@ def _explanation(explanation: Explanation) -> Iterator[Line]:
     ]
     for row in aligned([["reach", "removes", "carriers", "reruns"], *rows]):
         yield ["  ", row]
-    yield [("  carriers: those that repeat a number, id, link, name or phrase of the poison. Others can be wrong too", "dim")]
+    yield [
+        (
+            "  carriers: those that repeat a number, id, link, name or phrase of the poison. Others can be wrong too",
+            "dim",
+        )
+    ]
     yield [("  reruns: about how many steps `unpoison heal` would run again, in place of removing them all", "dim")]
     if explanation.spread:
         yield []

@@ -128,5 +128,6 @@ def _spread(report: Report) -> Iterator[str]:
         ["Agent", "Partition", "Removed"],
         ([code(agent), code(name), steps] for (agent, name), steps in groups),
     )
-    if 1 < len(report.steps) <= _DRAWN_STEPS:
+    # The drawing has only removed actions, which after a heal are a small part of the spread.
+    if 1 < len(report.steps) <= _DRAWN_STEPS and not report.amended:
         yield from ("", "```mermaid", *graphs.mermaid(report.steps).splitlines(), "```")

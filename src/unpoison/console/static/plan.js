@@ -79,16 +79,16 @@ export function diff(change, job) {
 const table = (heads, rows) =>
   h("table", h("thead", h("tr", heads.map((head) => h("th", head)))), h("tbody", rows.map((row) => h("tr", row.map((cell) => h("td", cell))))));
 
-function why(step) {
-  if (step.cause === "named") return badge("named as poison", "bad");
+function why(step, undoing) {
+  if (step.cause === "named") return undoing ? "was redone for the recovery" : badge("named as poison", "bad");
   if (step.through) return ["read ", name(step.through[1]), " in ", name(step.through[0]), ", from ", name(step.source)];
   return [`${CAUSES[step.cause]} `, name(step.source)];
 }
 
-const stepTable = (steps) =>
+const stepTable = (steps, undoing) =>
   table(["Action", "Agent", "Partition", "Why"], steps.map((step) => [
     name(step.id), [h("bdi", step.agent), step.name && h("bdi.quiet", ` ${step.name}`)], h("bdi", step.partition),
-    [why(step), step.reason && h("div.quiet.small", sentence(step.reason))],
+    [why(step, undoing), step.reason && h("div.quiet.small", sentence(step.reason))],
   ]));
 
 const idRows = (ids) => h("div.ids", ids.map(name));
@@ -120,11 +120,11 @@ export function details(plan, undoing) {
   const left = list("Dependents left in place", "left", idRows, plan.left);
   const amended = undoing ? list("Amendments taken back", "amended", idRows, plan.amended) : list("Actions amended", "amended", groundsTable, plan.amended);
   const kept = list("Actions kept", "kept", groundsTable, plan.kept);
-  const steps = list("Actions taken out", "steps", stepTable, plan.removed);
+  const steps = list("Actions taken out", "steps", (rows) => stepTable(rows, undoing), plan.removed);
   const follow = () => setTimeout(() => effects.node.isConnected && effects.show().then(follow), FOLLOW_MILLISECONDS);
   if (effects) follow();
   // The drawing has only removed actions, which after a heal are a small part of the spread.
-  const spread = steps && !amended && drawSpread(plan.spread, async (box, label) => {
+  const spread = steps && !amended && !undoing && drawSpread(plan.spread, async (box, label) => {
     await steps.narrow(label, { box });
     steps.node.querySelector(".chip").focus();
     steps.node.scrollIntoView();
