@@ -10,6 +10,7 @@ import pytest
 
 from support.terminal import HOSTILE, terminal
 from support.worlds import PATIENCE, action, eventually
+from unpoison.cli import orders
 
 APP = """
 import pathlib
@@ -76,6 +77,7 @@ def checks(evidence):
 def broken(*arguments):
     return 1 / 0
 """
+RATE = {"partition": "rates", "key": "eur"}
 HEAL = "heal poison --correct poison=2 --app agents:connect"
 POISONED, HEALED = {"quote": 3300, "has rate": True}, {"quote": 6, "has rate": True}
 
@@ -211,7 +213,7 @@ def test_the_app_may_be_a_swarm_or_an_async_function_and_the_poison_may_be_selec
     poison = "--agent feed --since 2020-01-01T00:00:00Z --text 1100 --correct poison=2"
     with shop.swarm.thread("feed", partition="other").step(id="second") as step:
         step.set("gbp", 1100)
-    plan = shop.world.cli("heal", *poison.split(), "second", "poison", "-A", "ready:swarm", "--dry-run", "--json").json
+    plan = shop.world.cli("heal", *poison.split(), "poison", "-A", "ready:swarm", "--dry-run", "--json").json
     assert (plan["amended"], plan["kept"], plan["removed"]) == (["poison", "quote"], ["check"], ["second"])
     cli("heal poison --correct poison=2 --app agents:connect_async --fresh --yes")
     assert shop.state() == {"quote": 6}
@@ -267,12 +269,28 @@ def test_at_a_terminal_it_asks_first_and_a_yes_covers_no_further_effect(shop):
         shop.do("bill", "late")
         answer("y\n")
         assert "effect" in expect("nothing was changed")
-        assert (process.wait(PATIENCE), shop.state(), shop.calls()) == (1, POISONED, ["late"])
-    with terminal(shop.world, *HEAL.split()) as (process, expect, answer):
         expect("remove 1, with 1 effect (--compensate run)? [y/N]")
+        assert (shop.state(), shop.calls()) == (POISONED, ["late"])
         answer("y\n")
         expect("call swarm.redo(")
         assert (process.wait(PATIENCE), shop.state(), shop.calls()) == (0, HEALED, ["refund"])
+
+
+@pytest.mark.parametrize(("flags", "late", "covered"), [("", 4, True), ("", 5, False), ("--max-removed 5", 5, True)])
+def test_a_yes_covers_late_removals_of_a_tenth_of_all_that_was_shown(shop, cli, monkeypatch, flags, late, covered):
+    for number in range(37):
+        shop.do("check", f"check{number}")
+    questions = []
+
+    def confirm(question):
+        questions.append(question)
+        shop.swarm.publish([action(f"late{number}", "acme", reads=[RATE]) for number in range(late)])
+
+    monkeypatch.setattr(orders, "need_terminal", lambda command: None)
+    monkeypatch.setattr(orders, "confirm", confirm)
+    assert len(cli(f"{HEAL} {flags} --partition rates --json")["removed"]) == late
+    asked = [f"Amend 2 actions, keep 38 and remove {size}?" for size in ([0] if covered else [0, late])]
+    assert questions == asked
 
 
 def test_an_interrupted_heal_says_how_to_go_on_and_keeps_its_rehearsals(shop, cli):

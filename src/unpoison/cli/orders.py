@@ -22,10 +22,9 @@ def confirm(question: str) -> None:
         raise Refused("the plan was declined; nothing was changed.")
 
 
-def agreed_size(shown: int, most: int | None) -> int:
+def agreed_growth(shown: int) -> int:
     """Agents work on while the operator reads, so a little growth is part of what was agreed. No new effect is."""
-    limit = shown + max(2, shown // 10)
-    return limit if most is None else min(limit, most)
+    return max(2, shown // 10)
 
 
 def send(operator: "Operator", kind: "type[Command]", listing: str, **fields: Any) -> dict[str, Any]:

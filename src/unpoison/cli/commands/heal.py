@@ -127,7 +127,7 @@ def heal(
         if yes or dry_run:
             report = call(dry_run=dry_run, fresh=fresh, max_removed=max_removed)
         else:
-            report = call(**_agreed_limits(call(dry_run=True, fresh=fresh), max_removed, compensate))
+            report = _ask_and_heal(call, fresh, max_removed, compensate)
     if as_json:
         return output.document(report)
     output.show([*plan_lines(report), []])
@@ -187,6 +187,18 @@ def _watched(healer: user_code.Heal, ids: list[str], *, dry_run: bool = False, *
         raise
 
 
+def _ask_and_heal(call: user_code.Heal, fresh: bool, most: int | None, compensate: Compensate) -> "Report":
+    planned = call(dry_run=True, fresh=fresh)
+    while True:
+        limits = _agreed_limits(planned, most, compensate)
+        try:
+            return call(**limits)
+        except Refused as refusal:
+            # Agents have added more than the yes covers. Any other cause stops the dry run too.
+            output.warn(str(refusal))
+            planned = call(dry_run=True)
+
+
 def _agreed_limits(planned: "Report", most: int | None, compensate: Compensate) -> dict[str, Any]:
     from unpoison.cli.render.plans import plan_lines
 
@@ -198,4 +210,6 @@ def _agreed_limits(planned: "Report", most: int | None, compensate: Compensate) 
     orders.confirm(
         f"Amend {count(len(planned.amended), 'action')}, keep {len(planned.kept):,} and remove {size:,}{also}?"
     )
-    return {"max_removed": orders.agreed_size(size, most), "max_effects": effects}
+    # What arrives after the last rehearsal is removed, and there is more of that the further the poison has spread.
+    growth = orders.agreed_growth(size + len(planned.amended) + len(planned.kept))
+    return {"max_removed": size + growth if most is None else most, "max_effects": effects}

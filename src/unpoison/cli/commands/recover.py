@@ -115,7 +115,8 @@ def _ask_and_send(operator: "Operator", target: "Target", most: int | None, fiel
             raise Refused(f"the set has {size} actions, more than the {most} of --max-removed; nothing was changed.")
         also = f", with {output.count(effects, 'effect')} (--compensate {fields['compensate']})" if effects else ""
         orders.confirm(f"Remove {output.count(size, 'action')}{also}?")
-        limit = orders.agreed_size(size, most)
+        limit = size + orders.agreed_growth(size)
+        limit = limit if most is None else min(limit, most)
         try:
             return _send(operator, target, **fields, max_removed=limit, max_effects=effects)
         except Refused:
