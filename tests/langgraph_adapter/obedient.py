@@ -28,7 +28,10 @@ class Model(BaseChatModel):
     """By default it calls the tool that the user names, and then repeats the result."""
 
     reply: Callable = _obey
-    _llm_type = "scripted"
+
+    @property
+    def _llm_type(self):
+        return "scripted"
 
     def bind_tools(self, tools, **options):
         return self

@@ -130,5 +130,3 @@ def test_what_the_view_cannot_keep_is_refused(embedded):
     with pytest.raises(unpoison.Refused, match="invalid"):
         store.put(("a",), "k" * 2000, {"n": 1})
     assert store.search(()) == []
-    with closing(sqlite3.connect(":memory:")) as connection, pytest.raises(unpoison.Refused, match="default_ttl"):
-        attach(compiled(SqliteStore(connection, ttl={"default_ttl": 5})), embedded.swarm)

@@ -46,6 +46,7 @@ class Store:
     """Whether the services run inside the agents' processes."""
     local_journal: LocalJournal | None = None
     redact: Redact | None = None
+    is_closed: bool = False
 
     @property
     def layout(self) -> Layout:
@@ -109,5 +110,6 @@ class Store:
             last, patience = now, self.timeout_seconds
 
     def close(self) -> None:
+        self.is_closed = True
         self.view.close()
         self.log.close()

@@ -10,8 +10,10 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphInterrupt, ParentCommand
 
+from unpoison.langgraph.background import Background
 from unpoison.langgraph.run import GraphRun
 from unpoison.langgraph.tasks import Task
+from unpoison.sdk.current import CURRENT
 from unpoison.sdk.recorder.access import add_finder
 from unpoison.sdk.step import BaseStep
 
@@ -28,6 +30,7 @@ class Listener(BaseCallbackHandler):
         self.run = run
         self.tasks: dict[UUID | None, Task] = {}
         """For every runnable that is under way, the task that it is in."""
+        self.background = Background()
         self._own: set[UUID] = set()
         self._graph: UUID | None = None
         self._inner: int | None = None
@@ -97,6 +100,8 @@ class Listener(BaseCallbackHandler):
 
     def _ending(self, run_id: UUID) -> Task | None:
         task = self.tasks.pop(run_id, None)
+        if task:
+            self.background.note_end(run_id, task)
         if run_id not in self._own:
             return None
         self._own.remove(run_id)
@@ -114,11 +119,18 @@ def _outcome(task: Task, error: BaseException) -> Any:
 
 
 def _running_task() -> BaseStep | None:
-    manager: Any = (var_child_runnable_config.get() or {}).get("callbacks")
-    for handler in getattr(manager, "handlers", ()):
-        task = handler.tasks.get(manager.parent_run_id) if isinstance(handler, Listener) else None
-        if task and not handler.run.recorder.in_users_step():
-            return task
+    config = var_child_runnable_config.get() or {}
+    manager: Any = config.get("callbacks")
+    listeners = [handler for handler in getattr(manager, "handlers", ()) if isinstance(handler, Listener)]
+    for listener in listeners:
+        task = listener.tasks.get(manager.parent_run_id)
+        if task and not listener.run.recorder.in_users_step():
+            return listener.background.step_of(task)
+    for listener in reversed(listeners):
+        if CURRENT.get() is None or not listener.run.recorder.in_users_step():
+            namespace = config.get("metadata", {}).get("langgraph_checkpoint_ns", "")
+            if task := listener.background.find(manager.parent_run_id, namespace):
+                return task
     return None
 
 

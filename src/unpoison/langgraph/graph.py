@@ -14,7 +14,7 @@ from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.own_partitions import is_own
-from unpoison.langgraph import history, migration
+from unpoison.langgraph import history, redirect
 from unpoison.langgraph.callbacks import INNER_RUN, Listener
 from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.langgraph.saver import Saver, wrap
@@ -134,12 +134,11 @@ def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store"
         raise Refused(f"the Store cannot be kept in the partition {partition!r}. Choose another name.")
     store, saver = graph.store, graph.checkpointer
     if store is not None and not isinstance(store, ViewStore):
-        if (store.ttl_config or {}).get("default_ttl"):
-            raise Refused("this graph's Store lets items expire, and the view does not. Take default_ttl out of it.")
         store = ViewStore(store_of(connection), partition, store)
         # Such a Store cannot be read from its own event loop, so it is taken over at its first use.
         if not isinstance(store.former, AsyncBatchedBaseStore):
             store.take_over()
+        redirect.watch(store.former, store)
     if isinstance(saver, BaseCheckpointSaver):
         saver = wrap(saver.inner if isinstance(saver, Saver) else saver, store_of(connection), graph)
     attached = graph.copy({"store": store, "checkpointer": saver})
@@ -161,7 +160,7 @@ def detach(graph: _Graph) -> _Graph:
     swarm, plain = graph._swarm, graph._plain  # noqa: SLF001 - of this file's own class, and hidden from the user
     own, store, saver = store_of(swarm), graph.store, graph.checkpointer
     if isinstance(store, ViewStore):
-        migration.hand_back(own, store.partition, store.former)
+        store.hand_back()
         store = store.former
     if isinstance(saver, Saver):
         places = (saved.config["configurable"] for saved in saver.inner.list(None))

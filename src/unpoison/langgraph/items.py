@@ -1,20 +1,27 @@
 """A Store's items as keys and values, and searching among them."""
 
 import math
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, date, datetime
 from typing import Any
 
 import msgspec
-from langgraph.store.base import Item, PutOp, SearchItem, SearchOp, get_text_at_path
+from langgraph.store.base import GetOp, Item, PutOp, SearchItem, SearchOp, get_text_at_path
 from langgraph.store.base import Op as StoreOp
 from langgraph.store.memory import _compare_values
 from msgspec import Struct
 
 from unpoison.core.errors import Refused, UnpoisonError
-from unpoison.core.values import from_plain, simplified, to_plain
+from unpoison.core.values import from_plain, simplified, to_plain, whole_text
 
 Vector = list[float]
+_ORDERS: dict[str, Callable[[str, str], bool]] = {
+    "$gt": operator.gt,
+    "$gte": operator.ge,
+    "$lt": operator.lt,
+    "$lte": operator.le,
+}
 
 
 class Stored(Struct, omit_defaults=True):
@@ -24,6 +31,10 @@ class Stored(Struct, omit_defaults=True):
     updated: datetime
     index: list[str] | bool | None = None
     vectors: list[Vector] = []
+    ttl: float | None = None
+    """In minutes."""
+    expires: datetime | None = None
+    redacted: bool = False
 
 
 def prefix_of(namespace: Sequence[str]) -> str:
@@ -33,6 +44,16 @@ def prefix_of(namespace: Sequence[str]) -> str:
 def key_of(namespace: Sequence[str], key: str) -> str:
     """A label is never empty and has no dot, so two dots end the namespace."""
     return f"{prefix_of(namespace)}.{key}"
+
+
+def name_of(item: Item | GetOp | PutOp) -> str:
+    return whole_text(key_of(item.namespace, item.key))
+
+
+def place_of(name: str) -> tuple[tuple[str, ...], str]:
+    """The namespace and the key."""
+    labels, _, key = name.partition("..")
+    return tuple(labels.split(".")), key
 
 
 def storable(op: StoreOp) -> StoreOp:
@@ -58,8 +79,7 @@ def stored_of(name: str, data: bytes) -> Stored:
 
 
 def item_of(name: str, stored: Stored, score: float | None = None) -> SearchItem:
-    labels, _, key = name.partition("..")
-    return SearchItem(tuple(labels.split(".")), key, from_plain(stored.value), stored.created, stored.updated, score)
+    return SearchItem(*place_of(name), from_plain(stored.value), stored.created, stored.updated, score)
 
 
 def aware(time: datetime) -> datetime:
@@ -88,6 +108,8 @@ def search(op: SearchOp, among: Mapping[str, Stored], query: Vector | None, *, n
         for name, stored in among.items()
     ]
     hits = [hit for hit in hits if all(_fits(hit.value, *condition) for condition in (op.filter or {}).items())]
+    if query and newest_first:  # Unlike the Store in memory, a database leaves out what was put with `index=False`.
+        hits = [hit for hit in hits if hit.score is not None]
     hits.sort(key=lambda hit: hit.updated_at if newest_first else hit.created_at, reverse=newest_first)
     hits.sort(key=lambda hit: math.inf if hit.score is None else -hit.score)
     return hits[: op.offset + op.limit]
@@ -96,10 +118,26 @@ def search(op: SearchOp, among: Mapping[str, Stored], query: Vector | None, *, n
 def _fits(value: Any, field: str, wanted: Any) -> bool:
     for name in [field] if field in value else field.split("."):
         value = value.get(name) if isinstance(value, dict) else None
+    if isinstance(wanted, dict) and len(wanted) > 1 and all(name.startswith("$") for name in wanted):
+        return all(_fits({field: value}, field, dict([condition])) for condition in wanted.items())
+    for name, compare in _ORDERS.items() if isinstance(wanted, dict) else ():
+        if name in wanted and not _is_number(wanted[name]):  # Such as dates, which databases compare as text.
+            return isinstance(value, str | date) and compare(_text(value), _text(wanted[name]))
+        if name in wanted and not _is_number(value):
+            return False  # An item that lacks the field is neither greater nor less.
+    return _compare_values(value, wanted)
+
+
+def _is_number(value: Any) -> bool:
     try:
-        return _compare_values(value, wanted)
-    except TypeError:  # An item that lacks the field is neither greater nor less.
+        float(value)
+    except (TypeError, ValueError):
         return False
+    return True
+
+
+def _text(value: Any) -> str:
+    return value.isoformat() if isinstance(value, date) else str(value)
 
 
 def _cosine(one: Vector, other: Vector) -> float:

@@ -1,89 +1,86 @@
-"""Moving a Store's items into the view, and out again."""
+"""Leaving: writing what the swarm has changed back to the original Store."""
 
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+import math
+import warnings
+from datetime import date
+from typing import Any
 
-from langgraph.store.base import BaseStore, Item, PutOp
+from langgraph.store.base import GetOp, Item, PutOp
 
-from unpoison.client import producer
 from unpoison.client.reader import read_prefix
-from unpoison.core.action import Action, Op
-from unpoison.core.errors import Refused
-from unpoison.core.own_partitions import OWN
-from unpoison.core.values import simplified, to_plain, whole_text
+from unpoison.core.values import from_plain, simplified, to_plain
 from unpoison.history.store import Store
 from unpoison.langgraph import items
-from unpoison.langgraph.items import Stored, Vector
-from unpoison.sdk.step import timestamp
-
-_PAGE = 500
-
-
-def publish_all(store: Store, actions: Sequence[Action]) -> None:
-    records = [producer.record_of(store, action) for action in actions]
-    for action, record, offset in zip(actions, records, store.log.append("actions", records), strict=True):
-        if (verdict := producer.verdict_of(store, (record[0], offset))).status == "refused":
-            raise Refused(f"the action {action.id!r} was refused as {verdict.explain()}")
+from unpoison.langgraph.copies import Copies, Note
+from unpoison.langgraph.expiry import Expiry
+from unpoison.langgraph.items import Stored
+from unpoison.langgraph.original import Original
+from unpoison.langgraph.writes import pages
 
 
-def _all(former: BaseStore) -> dict[str, Item]:
-    """In one query: pages have no stable order among items of the same second."""
-    limit = 10_000
-    while len(found := former.search((), limit=limit, refresh_ttl=False)) == limit:
-        limit *= 10
-    return {whole_text(items.key_of(item.namespace, item.key)): item for item in found}
-
-
-def _pages(names: list[str]) -> Iterator[list[str]]:
-    return (names[start : start + _PAGE] for start in range(0, len(names), _PAGE))
-
-
-def _seen(partition: str) -> str:
-    return f"{OWN}langgraph/taken/{partition}"
-
-
-def _note(store: Store, partition: str, names: list[str]) -> None:
-    ops = tuple(Op("set", name, 1) for name in names)
-    publish_all(store, [Action(v=1, id=store.clock.secret()[:20], partition=_seen(partition), agent="attach", ops=ops)])
-
-
-def take_over(
-    store: Store, partition: str, former: BaseStore, embed: Callable[[list[PutOp]], list[list[Vector]]]
-) -> None:
-    """Each item is taken once, so what has since been changed, deleted or removed stays so. Each is an action to name."""
-    if not (found := _all(former)):
-        return
-    seen = read_prefix(store, _seen(partition), "")[1]
-    fresh = [name for name in found if name not in seen]
-    present = read_prefix(store, partition, "")[1] if fresh else {}
-    values = {name: to_plain(found[name].value, f"the Store's item {name!r}", simplified) for name in fresh}
-    for page in _pages(fresh):
-        names, actions = [name for name in page if name not in present], []
-        puts = [PutOp(found[name].namespace, found[name].key, found[name].value) for name in names]
-        for name, vectors in zip(names, embed(puts), strict=True):
-            # SqliteStore's times are in UTC, and do not say so.
-            created, updated = map(items.aware, (found[name].created_at, found[name].updated_at))
-            identity = hashlib.sha256(f"{partition}\0{name}".encode()).hexdigest()[:20]
-            action = Action(v=1, id=identity, partition=partition, agent="attach", kind="taken_over")
-            action.ops = (Op("set", name, Stored(1, values[name], created, updated, None, vectors)),)
-            action.time = timestamp(store)
-            actions.append(action)
-        # The items first: after a crash, or in a second process, their ids make them duplicates.
-        if actions:
-            publish_all(store, actions)
-        _note(store, partition, page)
-
-
-def hand_back(store: Store, partition: str, former: BaseStore) -> None:
-    """Make the former Store hold what the view holds, and keep the items that it has gained by itself."""
+def hand_back(store: Store, partition: str, original: Original, copies: Copies) -> None:
+    """What others have done to the rows is copied first, so every difference that is left is the swarm's doing."""
     store.catch_up()
+    copies.take_over()
+    notes, rows, expiry = copies.notes_under(()), original.under(()), Expiry(store, partition)
     kept = {name: items.stored_of(name, data) for name, data in read_prefix(store, partition, "")[1].items()}
-    for page in _pages(list(kept)):
-        _note(store, partition, page)
-        shown = ((items.item_of(name, kept[name]), kept[name].index) for name in page)
-        former.batch(
-            [PutOp(one.namespace, one.key, one.value, None if index is True else index) for one, index in shown]
+    refreshes = (original.store.ttl_config or {}).get("refresh_on_read", True)
+    ops: dict[str, PutOp | GetOp] = {}
+    redacted, missing = [], []
+    for name in dict.fromkeys([*kept, *(name for name in rows if name in notes)]):
+        stored, row, note, place = kept.get(name), rows.get(name), notes.get(name), items.place_of(name)
+        if row and note and copies.is_ours(note) and not note.describes(row):
+            continue  # Changed just now.
+        if stored is None:
+            ops[name] = PutOp(*place, None)
+        elif row and _is_unchanged(name, stored, row, note):
+            if stored.ttl and refreshes and not expiry.is_over(name, stored):
+                ops[name] = GetOp(*place, refresh_ttl=True)  # The swarm's reads have not prolonged the row.
+        elif expiry.is_over(name, stored):
+            if row:
+                ops[name] = PutOp(*place, None)
+        elif stored.redacted:
+            redacted.append(name)
+        elif row is None and note and not note.deleted and original.is_shared and not copies.is_ours(note):
+            missing.append(name)
+        else:
+            value = _as_json(from_plain(stored.value)) if original.is_shared else from_plain(stored.value)
+            ttl = stored.ttl if refreshes and stored.ttl else expiry.minutes_left(name, stored)
+            ops[name] = PutOp(*place, value, None if stored.index is True else stored.index, ttl)
+    for page in pages(list(ops)):
+        original.batch([ops[name] for name in page])
+        puts = [name for name in page if isinstance(ops[name], PutOp)]
+        written = original.at(puts)
+        copies.note(written, {name: notes[name] for name in puts if name in notes and name not in written})
+    _warn(redacted, "the redact hook has changed them")
+    _warn(missing, "they were copied from a Store, and this one lacks them, so someone may have deleted them")
+
+
+def _is_unchanged(name: str, stored: Stored, row: Item, note: Note | None) -> bool:
+    # A redacted copy differs from its row, and only its time shows that it is a copy.
+    if stored.updated == items.aware(row.updated_at) and (stored.redacted or not (note and note.edited)):
+        return True
+    same = stored.value == to_plain(row.value, f"the Store's item {name!r}", simplified)
+    return same and stored.expires is None and not (note and note.expires)
+
+
+def _as_json(value: Any) -> Any:
+    """A database holds no dates, bytes or infinities. Dates become ISO text, and the others keep the swarm's form."""
+    if isinstance(value, dict):
+        return {name: _as_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    if isinstance(value, date):
+        return value.isoformat()
+    is_json = not isinstance(value, bytes) and (not isinstance(value, float) or math.isfinite(value))
+    return value if is_json else to_plain(value, "")
+
+
+def _warn(names: list[str], reason: str) -> None:
+    if names:
+        warnings.warn(
+            f"detach did not write {len(names):,} of the items to the original Store, since {reason}: "
+            f"{', '.join(map(repr, names[:20]))}{' and others' if len(names) > 20 else ''}. They are still in the swarm.",
+            RuntimeWarning,
+            stacklevel=4,
         )
-    seen = read_prefix(store, _seen(partition), "")[1]
-    gone = [item for name, item in _all(former).items() if name in seen and name not in kept]
-    former.batch([PutOp(item.namespace, item.key, None) for item in gone])

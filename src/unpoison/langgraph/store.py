@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 from langchain_core.embeddings import Embeddings
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph.store.base import (
     BaseStore,
     GetOp,
@@ -25,8 +27,12 @@ from unpoison.core.own_partitions import UNATTRIBUTED
 from unpoison.core.store_items import Search
 from unpoison.core.values import to_plain, whole_text
 from unpoison.history.store import Store
-from unpoison.langgraph import items, migration
+from unpoison.langgraph import items, migration, redirect
+from unpoison.langgraph.copies import Copies
+from unpoison.langgraph.expiry import Expiry, end_of
 from unpoison.langgraph.items import Stored, Vector
+from unpoison.langgraph.original import Original
+from unpoison.langgraph.writes import counted, flag_redacted, publish_all
 from unpoison.sdk.recorder.access import check_partition, publish_write, record_read, record_search, running_step
 from unpoison.sdk.step import BaseStep, timestamp
 
@@ -42,12 +48,29 @@ class ViewStore(BaseStore):
         fields = index.get("fields") or index.get("text_fields") or ["$"]
         self._fields = [fields] if isinstance(fields, str) else fields
         self._taken, self._taking = False, threading.Lock()
+        self.supports_ttl, self.ttl_config = former.supports_ttl, former.ttl_config
+        self._original, self._expiry = Original(former), Expiry(store, partition)
+        self._copies = Copies(store, partition, self._original, self._embed_items)
 
     def take_over(self) -> None:
         with self._taking:
             if not self._taken:
-                migration.take_over(self._store, self.partition, self.former, self._embed_items)
+                self._copies.take_over()
                 self._taken = True
+
+    def hand_back(self) -> None:
+        migration.hand_back(self._store, self.partition, self._original, self._copies)
+        redirect.release(self.former, self)
+
+    def claim(self) -> int:
+        """A step's calls of the original Store come here. Of several graphs that have it, the running one goes first."""
+        runtime = (var_child_runnable_config.get() or {}).get("configurable", {}).get(CONFIG_KEY_RUNTIME)
+        return 2 if getattr(runtime, "store", None) is self else int(running_step(self._store) is not None)
+
+    def written(self, ops: list[PutOp]) -> None:
+        if not self._store.is_closed:
+            self.take_over()
+            self._copies.follow_writes(ops)
 
     def _embed_items(self, ops: list[PutOp]) -> list[list[Vector]]:
         vectors = self._embed(ops)[0]
@@ -94,6 +117,7 @@ class ViewStore(BaseStore):
             validate_op_namespace(op)
         if step:
             check_partition(step, self.partition)
+        self._copies.follow(ops)
         results = [None if isinstance(op, PutOp) else self._read(op, step, queries) for op in ops]
         if writes := tuple(self._op(op, vectors) for op in ops if isinstance(op, PutOp)):
             self._write(writes, step)
@@ -107,14 +131,18 @@ class ViewStore(BaseStore):
             token, data = read_key(self._store, (self.partition, name))
             if step:
                 record_read(step, self.partition, name, token)
-            return None if data is None else items.bare(items.item_of(name, items.stored_of(name, data)))
+            if data is None or self._expiry.is_over(name, stored := items.stored_of(name, data)):
+                return None
+            self._expiry.refresh({name: stored} if op.refresh_ttl else {})
+            return items.bare(items.item_of(name, stored))
         prefix = items.prefix_of(op.namespace_prefix) if isinstance(op, SearchOp) else ""
         token, found = read_prefix(self._store, self.partition, whole_text(prefix))
+        among = {name: items.stored_of(name, data) for name, data in found.items()}
+        among = {name: stored for name, stored in among.items() if not self._expiry.is_over(name, stored)}
         if isinstance(op, ListNamespacesOp):
             names = InMemoryStore()
-            names.batch(PutOp(tuple(name.partition("..")[0].split(".")), "", {}) for name in found)
+            names.batch(PutOp(items.place_of(name)[0], "", {}) for name in among)
             return names.batch([op])[0]
-        among = {name: items.stored_of(name, data) for name, data in found.items()}
         query = [*map(float, queries[op.query])] if op.query and queries else None
         hits = items.search(op, among, query, newest_first=not isinstance(self.former, InMemoryStore))
         if step:
@@ -122,7 +150,9 @@ class ViewStore(BaseStore):
                 record_read(step, self.partition, items.key_of(hit.namespace, hit.key), token)
             least = hits[-1].score if hits and len(hits) == op.offset + op.limit else None
             record_search(step, self.partition, whole_text(prefix), token, Search.text(op.filter or {}, query, least))
-        return hits[op.offset :]
+        hits = hits[op.offset :]
+        self._expiry.refresh({name: among[name] for name in map(items.name_of, hits) if op.refresh_ttl})
+        return hits
 
     def _op(self, op: PutOp, vectors: _Vectors) -> Op:
         name = whole_text(items.key_of(op.namespace, op.key))
@@ -134,17 +164,20 @@ class ViewStore(BaseStore):
         )
         created = now if data is None else items.stored_of(name, data).created
         value = to_plain(op.value, f"the value of {name!r}")
-        return Op("set", name, Stored(1, value, created, now, op.index, self._vectors(op, vectors)))
+        return Op(
+            "set",
+            name,
+            Stored(1, value, created, now, op.index, self._vectors(op, vectors), op.ttl, end_of(now, op.ttl)),
+        )
 
     def _write(self, ops: tuple[Op, ...], step: BaseStep | None) -> None:
         """Visible at once, as in LangGraph, and so an action of its own."""
         store = self._store
         action = Action(v=1, id=store.clock.secret()[:20], partition=self.partition, agent="unknown", ops=ops)
+        action.kind = "store_write" if step else "unattributed"
+        flag_redacted(store, action)
         if step:
-            action.kind = "store_write"
             publish_write(step, action)
             return
-        action.kind, action.time = "unattributed", timestamp(store)
-        count = Action(v=1, id=store.clock.secret()[:20], partition=UNATTRIBUTED[0], agent=action.agent)
-        count.ops = (Op("incr", UNATTRIBUTED[1], len(ops)),)
-        migration.publish_all(store, [count, action])
+        action.time = timestamp(store)
+        publish_all(store, counted(action, UNATTRIBUTED, len(ops)))

@@ -1,7 +1,9 @@
 """A step that a framework runs. The adapter begins and ends it, where a user would write `with thread.step()`."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Self
+
+from msgspec import structs
 
 from unpoison.client import producer
 from unpoison.core.action import Action, Read
@@ -90,6 +92,12 @@ class RecordedStep(Node):
         action.reads, action.ops = tuple(self._reads), tuple(self._ops)
         action.output, action.time = output, timestamp(self._store)
         self._outbox.add(action)
+
+    def sequel(self) -> Self:
+        """For work that goes on after the step has ended. It never ends, and what it publishes is a part of this step."""
+        sequel = type(self)(self._context, structs.replace(self._action), self._outbox)
+        sequel.inherit(self)
+        return sequel
 
     def discard(self) -> list[str]:
         """End the step with no action. Returns its parents, which whatever comes next must name in its place."""
