@@ -51,6 +51,9 @@ class RecoveryRunner:
                 continue
             seconds = store.clock.ticks() - began
             self._conclude()
+            if self.rounds.recoveries.round != done.round:
+                # Another replayer has gone on. After a prune, the draft would fold its `before` from a repaired base.
+                return self._report_again(command, done)
             return Report(
                 **structs.asdict(draft.plan()),
                 recovery=done.recovery,
