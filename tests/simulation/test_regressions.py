@@ -9,7 +9,7 @@ from simulation.referee import word
 from simulation.run import simulate
 from unpoison.client import producer
 from unpoison.client.admin import result_name
-from unpoison.client.reader import read_all
+from unpoison.client.reader import read_all, read_key
 from unpoison.core.errors import HistoryGap
 from unpoison.history.round_store import RoundStore
 from unpoison.history.segments import SegmentReader
@@ -17,6 +17,7 @@ from unpoison.history.store import Store
 from unpoison.storage.clock import Clock
 from unpoison_journal import Journal
 from unpoison_replayer import Replayer
+from unpoison_replayer.chores.retention import Retention
 from unpoison_snapshotter import Snapshotter
 
 
@@ -56,9 +57,16 @@ def send(store, identity, partition="acme", **links):
     return producer.send(store, (store.layout.shard_of(partition), partition, json.dumps(action | links).encode()))
 
 
-def order_recovery(store, action, **fields):
-    command = {"id": "r", "command": "recover", "actions": [action]} | fields
+def order(store, **command):
     store.log.append("admin", [(0, None, json.dumps(command).encode())])
+
+
+def order_recovery(store, action, id="r", **fields):
+    order(store, id=id, command="recover", actions=[action], **fields)
+
+
+def last_event(store):
+    return json.loads(store.log.records["events"][0][-1])
 
 
 def age(store, snapshotter, replayer):
@@ -218,7 +226,7 @@ def test_a_committed_command_whose_history_is_pruned_is_reported_and_holds_up_no
     store.objects.delete(result_name("r"))
     order_recovery(store, "poison")
     replayer.step()
-    ending = json.loads(store.log.records["events"][0][-1])
+    ending = last_event(store)
     assert (ending["status"], ending["removed"]) == ("done", ["poison"])
     assert "pruned" in ending["warnings"][0]
 
@@ -248,3 +256,73 @@ def test_an_invalid_step_does_not_taint_a_resumed_thread(store):
         send(store, "next", follows="invalid"),
     ]
     assert [word(producer.verdict_of(store, ref)) for ref in refs] == ["tainted", "invalid", "applied"]
+
+
+def test_a_report_is_true_although_another_replayer_prunes_just_after_the_commit(store):
+    replayer, pruning = owner_of_all(store, Replayer), Retention(store, RoundStore(store), 1)
+    for identity in ("poison", *"abcde"):
+        send(store, identity)
+    store.catch_up()
+    pruning.step()
+    owner_of_all(store, Snapshotter, every_actions=6, every_seconds=60).step()
+    store.clock.sleep(2)
+    order_recovery(store, "poison")
+    pruned = before_next(replayer._compensations, "step", pruning.step)
+    replayer.step()
+    assert pruned == [True]
+    assert last_event(store)["changes"] == [{"partition": "acme", "key": "n", "before": 6, "after": 5}]
+
+
+def read_of(store, partition, key="n"):
+    store.catch_up()
+    return {"partition": partition, "key": key, "at": read_key(store, (partition, key))[0]}
+
+
+def amend(store, action, id, **fields):
+    order_recovery(store, action, id, reach="only", amend=[{"id": action, **fields}])
+
+
+def refusal_of_undo(store, replayer, recovery):
+    order(store, id="undo", command="undo", recovery=recovery)
+    replayer.step()
+    return last_event(store).get("reason", "")
+
+
+def test_an_undo_does_not_bring_back_a_read_of_what_a_sweep_has_taken_since(store):
+    replayer = owner_of_all(store, Replayer)
+    send(store, "poison")
+    send(store, "slipped", "rates", parents=["late"])
+    send(store, "reader", "notes", reads=[read_of(store, "rates")])
+    order_recovery(store, "poison")
+    amend(store, "reader", "amending", reads=[])
+    replayer.step()
+    send(store, "late", parents=["poison"])
+    store.catch_up()
+    replayer.step()
+    assert dict(read_all(store)) == {"notes": {"n": b"1"}}
+    assert "'r' builds on what 'amending' amended" in refusal_of_undo(store, replayer, "amending")
+
+
+def add_a_write_and_its_reader(store):
+    """Neither the write to `added` nor the read of it is in the log."""
+    send(store, "writer")
+    read = read_of(store, "acme", "added")
+    send(store, "reader", "notes")
+    amend(store, "writer", "adding", ops=[{"op": "set", "key": "added", "value": 1}])
+    return read
+
+
+def test_an_undo_does_not_bring_back_an_amended_read_of_what_is_removed_since(store):
+    amend(store, "reader", "reading", reads=[add_a_write_and_its_reader(store)])
+    amend(store, "reader", "forgetting", reads=[])
+    order_recovery(store, "writer")
+    refusal = refusal_of_undo(store, owner_of_all(store, Replayer), "forgetting")
+    assert "'r' builds on what 'forgetting' amended" in refusal
+
+
+def test_an_undo_does_not_bring_back_an_amended_write_that_a_later_read_has_missed(store):
+    read = add_a_write_and_its_reader(store)
+    amend(store, "writer", "dropping", ops=[])
+    amend(store, "reader", "reading", reads=[read])
+    refusal = refusal_of_undo(store, owner_of_all(store, Replayer), "dropping")
+    assert "'reading' builds on what 'dropping' amended" in refusal

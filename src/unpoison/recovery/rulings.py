@@ -119,7 +119,7 @@ def outdated_by(recoveries: RecoveryIndex, rulings: Rulings) -> str | None:
         if outcome.kind == "undo":
             undone = recoveries.by_id[outcome.recovery]
             edits += [*undone.members(), *undone.first.revisions]
-        if any((edit.shard, edit.offset) in refs for edit in edits) or rests_on(rulings.revisions, edits):
+        if any((edit.shard, edit.offset) in refs for edit in edits) or rests_on(recoveries, rulings.revisions, edits):
             return outcome.recovery
     return None
 
