@@ -94,12 +94,15 @@ class Product:
         self.store.wait_for(shard, offset + 1)
         return self.store.lineage.verdicts(shard, offset, offset + 1).get(offset, Verdict("applied"))
 
-    def command(self, **fields):
+    def attempt(self, **fields):
         with closing(self.store.log.reader("events")) as events:
             events.seek(0, self.store.log.ends("events")[0])
             self.store.log.append("admin", [(0, None, json.dumps(fields).encode())])
             self.replayer.step()
-            last = json.loads(events.poll(0, 1000)[0].records[-1][1])
+            return json.loads(events.poll(0, 1000)[0].records[-1][1])
+
+    def command(self, **fields):
+        last = self.attempt(**fields)
         assert (last["id"], last["status"]) == (fields["id"], "done"), last
         return last
 
@@ -127,15 +130,24 @@ def assert_same_plan(plan, wanted):
     removed, changes = wanted.removed, wanted.changes
     assert sorted((step["partition"], step["id"]) for step in plan["steps"]) == sorted(removed)
     assert sorted(plan["removed"]) == sorted(identity for _, identity in removed)
+    for fate in ("kept", "amended", "restored"):
+        assert sorted(plan[fate]) == sorted(identity for _, identity in getattr(wanted, fate))
     assert len(plan["changes"]) == len(changes)
     assert exact({(change.pop("partition"), change.pop("key")): change for change in plan["changes"]}) == exact(changes)
-    assert without_examples(plan["warnings"]) == wanted.warnings
+    unamended = [text for text in plan["warnings"] if text.endswith("so it is not amended.")]
+    assert bool(unamended) == bool(wanted.unamended)
+    assert without_examples(text for text in plan["warnings"] if text not in unamended) == wanted.warnings
+
+
+def written_ops(ops):
+    return [{"op": op, "key": key} | ({} if op == "delete" else {"value": value}) for op, key, value in ops]
 
 
 class History:
     """Does random things to the product and the model alike. `seen` counts the cases that came up."""
 
-    def __init__(self, product, random, seen, partitions, resets):
+    def __init__(self, product, random, seen, partitions, resets, revising):
+        self.revising = revising
         self.product, self.random, self.seen, self.resets = product, random, seen, resets
         self.partitions = PARTITIONS[:partitions]
         self.model = Model(product.layout.shard_of)
@@ -202,9 +214,7 @@ class History:
         follows = self.link() if self.chance(0.3) else None
         flaw = choice(FLAWS) if self.chance(0.08) else {}
         record = {"id": identity, "partition": partition, "agent": "agent", "parents": parents, "follows": follows}
-        record["ops"] = [
-            {"op": op, "key": key} | ({} if op == "delete" else {"value": value}) for op, key, value in ops
-        ]
+        record["ops"] = written_ops(ops)
         record["reads"] = [written for _, written in reads]
         links = tuple(read for read, _ in reads), tuple(parents), follows
         return Action(identity, partition, tuple(ops), *links, valid=not flaw), record | flaw
@@ -264,10 +274,39 @@ class History:
         plan = expected(report["recovery"])
         assert_same_plan(report, plan)
         self.seen[f"{fields['command']} by {strategy}"] += bool(plan.changes)
+        self.seen[f"{fields['command']} by {strategy}, with an amendment"] += bool(plan.changes and plan.amended)
         self.seen["replay from a snapshot"] += any(replayed["snapshot"] for replayed in report["replayed"])
         self.judge(behind)
         self.sweep(crowded=False)
         return plan.removed
+
+    def amendment(self, action):
+        """The same new fields for the model and for the command."""
+        choice, fields, written = self.random.choice, {}, {"id": action.id}
+        if self.chance(0.7):
+            fields["ops"] = (
+                *(op for op in action.ops if self.chance(0.5)),
+                *(self.op() for _ in range(choice([0, 1]))),
+            )
+            written["ops"] = written_ops(fields["ops"])
+        if self.chance(0.4):
+            fields["output"] = written["output"] = choice([None, 1, 1.0])
+        if self.chance(0.6):
+            reads = [self.read(action.partition) for _ in range(choice([0, 1, 1, 2]))]
+            fields["reads"], written["reads"] = tuple(read for read, _ in reads), [read for _, read in reads]
+        return fields, written
+
+    def rulings(self, named):
+        """What to keep and to amend, for the model and for the command, which names each by its id alone."""
+        model, keep, amend, written = self.model, [], {}, []
+        uses = Counter(action.id for action, _ in model.log)
+        for action in model.live(model.now()) if self.revising and self.chance(0.8) else ():
+            if uses[action.id] == 1 and self.chance(0.7 if action.ref in named else 0.35):
+                amend[action.ref], fields = self.amendment(action)
+                written.append(fields)
+            elif uses[action.id] == 1 and action.ref not in named and self.chance(0.5):
+                keep.append(action.ref)
+        return (keep, amend), {"keep": [identity for _, identity in keep], "amend": written}
 
     def recover(self):
         model, reach = self.model, self.random.choice(REACHES)
@@ -276,24 +315,40 @@ class History:
         partition = self.random.choice(model.log)[0].partition
         ids = [action.id for action, _ in model.log if action.partition == partition]
         ids = [self.recent(ids) for _ in range(self.random.choice([1, 1, 2]))]
-        named, target = (
-            [(partition, identity) for identity in ids],
-            {"actions": ids, "partition": partition, "reach": reach},
-        )
-        wanted = model.plan(named, reach)
+        named = [(partition, identity) for identity in ids]
+        rulings, listed = self.rulings(named)
+        target = {"actions": ids, "partition": partition, "reach": reach} | listed
+        wanted = model.plan(named, reach, *rulings)
+        self.seen["kept"] += len(wanted.kept)
+        self.seen["amended again"] += sum(one.after.ref in wanted.amended for one in model.now().amendments)
+        self.seen["amended, then removed"] += sum(one.after.ref in wanted.removed for one in model.now().amendments)
         plan = Operator(self.product.store, Costs(0, 0, 0)).plan(Target(**target))
         assert_same_plan(msgspec.to_builtins(plan), wanted)
         planned = wanted.removed
         self.seen["overlapping recoveries"] += bool(model.held() & set(planned))
-        removed = self.command(lambda name: model.recover(name, named, reach), command="recover", **target)
+        removed = self.command(lambda name: model.recover(name, named, reach, *rulings), command="recover", **target)
         self.seen["set that grew before the barrier"] += len(removed) > len(planned)
         narrower = REACHES[max(REACHES.index(reach) - 1, 0)]
         self.seen[f"reach {reach}"] += reach == "only" or len(planned) > len(model.plan(named, narrower).removed)
 
     def undo(self):
-        if self.model.standing:
-            name = self.random.choice(list(self.model.standing))
+        if not self.model.standing:
+            return
+        name = self.random.choice(list(self.model.standing))
+        must, may = self.model.building_on(name)
+        if not may:
             self.command(lambda _: self.model.undo(name), command="undo", recovery=name)
+            return
+        self.commands += 1
+        note(f"r{self.commands}: undo {name}, which {may} may build on")
+        ending = self.product.attempt(id=f"r{self.commands}", command="undo", recovery=name)
+        if ending["status"] == "done":
+            assert must == set()
+            assert_same_plan(ending, self.model.undo(name))
+        else:
+            assert any(f"{other!r} builds on" in ending["reason"] for other in may), ending
+            self.seen["refused undo"] += 1
+        self.sweep(crowded=False)
 
     def sweep(self, crowded=True):
         note("sweep")
@@ -332,8 +387,8 @@ class History:
     def run(self, steps):
         weights = {
             self.publish: 18,
-            self.recover: 5,
-            self.undo: 3,
+            self.recover: 15 if self.revising else 5,
+            self.undo: 9 if self.revising else 3,
             self.sweep: 2,
             self.snapshot: 6,
             self.restart: 1.5,
@@ -352,7 +407,7 @@ def patient(monkeypatch):
     wait_out_slow_rounds(monkeypatch)
 
 
-def run_histories(seen, *, partitions, resets, examples=EXAMPLES):
+def run_histories(seen, *, partitions, resets, revising=False, examples=EXAMPLES):
     # The seed is printed with a failure, and shrinking `steps` finds the first step that goes wrong.
     @settings(
         max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -360,7 +415,7 @@ def run_histories(seen, *, partitions, resets, examples=EXAMPLES):
     @given(seed=st.integers(0, 2**32), shards=st.sampled_from([3, 2, 1]), steps=st.integers(20, 45))
     def check(seed, shards, steps):
         with TemporaryDirectory() as folder, closing(Product(Path(folder), shards)) as product:
-            History(product, Random(f"{seed}/{shards}"), seen, partitions, resets).run(steps)
+            History(product, Random(f"{seed}/{shards}"), seen, partitions, resets, revising).run(steps)
 
     check()
 
@@ -391,6 +446,14 @@ def test_random_histories_match_the_model():
         *(f"reach {reach}" for reach in REACHES),
         *ROUNDS,
     )
+
+
+@pytest.mark.slow
+def test_histories_that_keep_and_amend_match_the_model():
+    seen = Counter()
+    run_histories(seen, partitions=2, resets=0.3, revising=True, examples=EXAMPLES // 2)
+    rounds = (f"{round}, with an amendment" for round in ROUNDS)
+    assert_exercised(seen, "kept", "amended again", "amended, then removed", "refused undo", "extension", *rounds)
 
 
 @pytest.mark.slow

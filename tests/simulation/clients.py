@@ -11,16 +11,30 @@ PARTITIONS = ("acme", "rates", "notes", "stock", "plans")
 KEYS = ("k", "n/a", "n/b")
 
 
+def _amendments(run):
+    """For each that is reported: the actions before its own, the keys that it overwrites, and what it reads."""
+    actions, amended = run.witness.acknowledged, run.reported("amended")
+    for command in run.witness.commands.values():
+        for amendment in (one for one in command.get("amend", ()) if one["id"] in amended):
+            number = [action["id"] for action in actions].index(amendment["id"])
+            keys = [op["key"] for op in amendment.get("ops", ()) if op["op"] in ("set", "delete")]
+            read = [(one["partition"], one.get("key", one.get("prefix"))) for one in amendment.get("reads", ())]
+            yield actions[:number], [(actions[number]["partition"], key) for key in keys], read
+
+
 def _read(process, prefix_share=0.3):
     run, random = process.run, process.run.random
-    partition = random.choice(run.partitions)
+    partition, key = random.choice(run.partitions), random.choice(KEYS)
+    if run.revising and random.random() < 0.6:
+        overwritten = [place for _, places, _ in _amendments(run) for place in places]
+        partition, key = random.choice(overwritten or [(partition, key)])
     if random.random() < prefix_share:
         read = {"prefix": random.choice(("", "n/"))}
         token, found = reader.read_prefix(process.store, partition, read["prefix"])
     else:
-        read = {"key": random.choice(KEYS)}
-        token, data = reader.read_key(process.store, (partition, read["key"]))
-        found = {read["key"]: data} if data else {}
+        read = {"key": key}
+        token, data = reader.read_key(process.store, (partition, key))
+        found = {key: data} if data else {}
     read |= {"partition": partition, "at": token}
     run.witness.reads.append((read, {key: json.loads(data) for key, data in found.items()}))
     return read
@@ -38,12 +52,13 @@ def _ops(random):
 
 
 def _resumption(process):
-    """A thread goes on from one of the latest actions, or from one that a recovery has dealt with."""
+    """A thread goes on from one of the latest actions, or from one that a recovery has dealt with or soon will."""
     run, random = process.run, process.run.random
-    exposed = run.reported("removed", "kept", "amended")
-    latest = [action["id"] for action in run.witness.sent[-6:]]
+    latest, tainted = run.witness.sent[-6:], run.witness.judged("tainted")
+    slipping = [action["id"] for action in latest if tainted.intersection(action.get("parents", ()))]
+    exposed = run.reported("removed", "kept", "amended") if random.random() < 0.5 else []
     return {
-        "follows": random.choice(exposed if exposed and random.random() < 0.5 else latest),
+        "follows": random.choice(slipping or exposed or [action["id"] for action in latest]),
         "$resumed": min(head.round if head else 0 for head in process.store.view.heads()),
     }
 
@@ -67,6 +82,8 @@ def _action(process, number, old_reads):
         action["part_of"] = random.choice(run.witness.sent[-6:])["id"]
     if run.witness.sent and random.random() < 0.25:
         action["parents"] = [random.choice(run.witness.sent)["id"]]
+    elif (tainted := sorted(run.witness.judged("tainted"))) and random.random() < 0.2:
+        action["parents"] = [random.choice(tainted)]  # On another shard, this slips through.
     elif not run.retention and random.random() < 0.05:
         action["parents"] = [f"{process.name}-{number + random.randint(1, 4)}"]  # It reaches the log later.
     if run.retention:
@@ -118,20 +135,24 @@ def _amendment(run, action):
     if random.random() < 0.85:
         same = [op for op in action["ops"] if op["op"] != "unheard-of" and random.random() < 0.6]
         amendment["ops"] = same + (_ops(random) if random.random() < 0.6 else [])
+        if random.random() < 0.25:
+            amendment["ops"].append({"op": "delete", "key": random.choice(KEYS)})
     if random.random() < 0.5:
         amendment["output"] = random.choice((None, 1, 2))
     if random.random() < 0.5:
         # As with links: with retention, no action depends on what came after it.
         ahead = not run.retention and random.random() < 0.5
         reads = run.witness.reads if ahead else run.witness.reads[: run.witness.reads_before[action["id"]]]
-        amendment["reads"] = [read for read, _ in random.sample(reads[-12:], min(len(reads), random.randint(0, 2)))]
+        amendment["reads"] = [
+            read for read, _ in random.sample(reads[-12:], min(len(reads), random.choice((0, 1, 2, 3))))
+        ]
     return amendment
 
 
 def _rulings(run, named):
     """Some of the latest actions are exposed, and some are not. Now and then one is refused or held out."""
     random, witness = run.random, run.witness
-    live = witness.accepted() - set(run.reported("removed"))
+    live = witness.judged("applied") - set(run.reported("removed"))
     rulings, careless = {"keep": [], "amend": []}, random.random() < 0.08
     for action in {action["id"]: action for action in witness.acknowledged[-30:]}.values():
         if action["id"] not in live and not (careless and random.random() < 0.3):
@@ -141,6 +162,33 @@ def _rulings(run, named):
         elif action["id"] not in named and random.random() < 0.55:
             rulings["keep"].append(action["id"])
     return {name: listed for name, listed in rulings.items() if listed}
+
+
+def _beneath_amendments(run):
+    """The last actions before an amended one that wrote where it now reads or overwrites."""
+    found = []
+    for earlier, overwritten, read in _amendments(run):
+        for partition, start in overwritten + read:
+            writers = (one for one in earlier if one["partition"] == partition)
+            found += [one["id"] for one in writers if any(op["key"].startswith(start) for op in one["ops"])][-2:]
+    return found
+
+
+def _recovery(run):
+    random, witness = run.random, run.witness
+    known = witness.acknowledged if witness.acknowledged and random.random() < 0.9 else witness.sent
+    suspects = [action["id"] for action in known[-random.choice((12, 24)) :]]
+    if random.random() < 0.25:
+        suspects = run.reported("kept", "amended") or suspects
+    elif random.random() < 0.7:
+        suspects = _beneath_amendments(run) or suspects
+    named = {random.choice(suspects) for _ in range(random.choice((1, 1, 2)))}
+    command = {"command": "recover", "actions": sorted(named), "reach": random.choice((*REACHES, "context"))}
+    if run.revising and random.random() < 0.75:
+        command |= _rulings(run, named)
+    if random.random() < 0.2:
+        command["max_removed"] = random.randint(1, 4)
+    return command
 
 
 def operator(process):
@@ -154,15 +202,10 @@ def operator(process):
         command = {"id": f"c{number}", "strategy": random.choice(("replay", "rollback"))}
         if recoveries and random.random() < 0.3:
             command |= {"command": "undo", "recovery": random.choice(recoveries)}
+            if random.random() < 0.5:  # Otherwise it may be undone twice.
+                recoveries.remove(command["recovery"])
         else:
-            known = run.witness.acknowledged if run.witness.acknowledged and random.random() < 0.9 else run.witness.sent
-            recent = known[-random.choice((12, 24)) :]
-            named = {random.choice(recent)["id"] for _ in range(random.choice((1, 1, 2)))}
-            command |= {"command": "recover", "actions": sorted(named), "reach": random.choice((*REACHES, "context"))}
-            if run.revising and random.random() < 0.75:
-                command |= _rulings(run, named)
-            if random.random() < 0.2:
-                command["max_removed"] = random.randint(1, 4)
+            command |= _recovery(run)
             recoveries.append(command["id"])
         run.witness.commands[command["id"]] = command
         record = 0, None, json.dumps(command).encode()

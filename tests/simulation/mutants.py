@@ -5,10 +5,16 @@ from functools import partial
 from msgspec.structs import replace
 
 from simulation import faults
+from unpoison.core import dependence, recovery_index
+from unpoison.core.recoveries import Hold, Recovery
+from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.revisions import Amendment, passed_links
 from unpoison.core.rounds import Claim
 from unpoison.history import replay, sealed, snapshot_builder
 from unpoison.history.archive import Segment
 from unpoison.history.round_store import RoundStore
+from unpoison.recovery import draft, undo_limits
+from unpoison.recovery.rulings import Ruler
 from unpoison_journal.shard import ShardJournal
 from unpoison_replayer.recovery.sweep import Sweep
 
@@ -84,6 +90,39 @@ def sweep_skips_refused(patch):
     )
 
 
+def _replacing(owner, name, stand_in):
+    return lambda patch: patch.setattr(owner, name, stand_in)
+
+
+def _passing(patch, *, kept=("follows",), amended=None):
+    """Other links lead from a kept action, or from an amended one, to those that it exposes."""
+
+    def links(revision):
+        return kept if revision and not revision.amendment else (revision and amended) or passed_links(revision)
+
+    for module in (dependence, recovery_index):
+        patch.setattr(module, "passed_links", links)
+
+
+def every_amended_key_exposes(patch):
+    of = Amendment.of
+    patch.setattr(Amendment, "of", lambda *args: replace(one := of(*args), changed_keys=one.keys))
+
+
+def amendment_wins_over_removal(patch):
+    edits = RecoveryIndex.edits
+
+    def amended_last(recoveries, round, without=None):
+        found = edits(recoveries, round, without)
+        for ref in recoveries.revisions.by_ref:
+            for hold, revision in recoveries.revisions.standing(ref, round):
+                if revision.amendment and hold.recovery.id != without:
+                    found[revision.shard][revision.offset] = revision
+        return found
+
+    patch.setattr(RecoveryIndex, "edits", amended_last)
+
+
 MUTANTS = {
     "no position check": no_position_check,
     "restore without seen ids": partial(_restore_without, fields="i"),
@@ -95,4 +134,20 @@ MUTANTS = {
     "unconditional claim": unconditional_claim,
     "outcome at any offset": outcome_at_any_offset,
     "sweep skips refused": sweep_skips_refused,
+    "kept action exposes no late follower": partial(_passing, kept=()),
+    "kept action exposes its children": partial(_passing, kept=("parent", "follows")),
+    "kept action loses its parts": _replacing(Ruler, "__call__", lambda ruler, entry: ruler._by_ref.get(entry.ref)),
+    "new output exposes no child": partial(_passing, amended=("part_of", "follows")),
+    "amended action keeps its parts": partial(_passing, amended=("parent", "follows")),
+    "every amended key exposes": every_amended_key_exposes,
+    "amended set overwrites nothing": _replacing(Amendment, "resets", lambda amendment, key: False),
+    "amended reads are not followed": _replacing(dependence.Closure, "_follow_revised_reads", lambda *args: None),
+    "amendment wins over removal": amendment_wins_over_removal,
+    "no thread resumes": _replacing(Recovery, "lets_resume", lambda recovery, resumed: False),
+    "thread resumes after any recovery": _replacing(
+        Recovery, "lets_resume", lambda recovery, resumed: recovery.first.round <= (resumed or 0)
+    ),
+    "thread resumes from what is swept": _replacing(Hold, "was_live", lambda hold, action, resumed: False),
+    "undo is never refused": _replacing(draft, "refuse_if_built_on", lambda *args: None),
+    "undo is refused without a cause": _replacing(undo_limits, "rests_on", lambda *args: True),
 }

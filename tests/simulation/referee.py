@@ -14,6 +14,13 @@ import zstandard
 from support.model import APPLIED, DUPLICATE, TAINTED, Action, Model, Read, exact, ids, without_examples
 from unpoison.history import snapshots
 
+REFUSALS = {
+    "built on": r"the recovery '(\w+)' builds on what '(\w+)' amended",
+    "held out": r"'([\w-]+)' is held out by '(\w+)'",
+    "pruned": r"the recovery '(\w+)' stands for good: it holds '([\w-]+)'",
+    "undone": r"the recovery '(\w+)' is undone already",
+}
+
 
 class Broken(AssertionError):
     def __init__(self, promise, detail):
@@ -62,7 +69,7 @@ class Referee:
         self._after = {0: (self._model.rounds, self._model.now())}  # For each of the product's rounds.
         self._places, self._horizon = {}, [0] * len(self._records)
         self._plans = {}  # By command.
-        self._refusable = {"": set()}  # By command: the undos that may be refused until the next, each with why.
+        self._causes = {"": set()}  # By command: the causes for a refusal that held at some time until the next.
         names = sorted(name for name in run.objects.data if name.startswith("outcomes/"))
         outcomes = [json.loads(zstandard.decompress(run.objects.data[name])) for name in names]
         self._seen.update(f"round: {outcome['kind']}" for outcome in outcomes)
@@ -146,6 +153,8 @@ class Referee:
                 )
             elif recovery.revises and verdict == APPLIED:
                 seen["resumed thread"] += model.is_exposed(replace(action, resumed=0), recovery, recovery.members)
+            elif verdict == TAINTED and not recovery.revises and action.resumed >= recovery.round:
+                seen["resumed thread after a plain recovery"] += action.follows in ids(recovery.members)
 
     def _count_crashes(self):
         for service, round, decided in self._witness.crashes:
@@ -179,7 +188,7 @@ class Referee:
                 raise Broken("true report", f"{command} ran twice")
             self._seen[f"strategy: {command['strategy']}"] += 1
             plan = self._undo(command, name) if kind == "undo" else self._recover(command, members, outcome)
-            self._plans[command["id"]], self._refusable[command["id"]] = plan, set()
+            self._plans[command["id"]], self._causes[command["id"]] = plan, set()
             self._seen[f"{kind} with an amendment, by {command['strategy']}"] += bool(plan.amended and plan.changes)
 
     def _is_pruned(self, ref):
@@ -189,6 +198,9 @@ class Referee:
     def _undo(self, command, name):
         expect("true report", name, command["recovery"], "the recovery undone")
         expect("safe undo", self._model.building_on(name)[0], set(), f"what builds on {name}, which was undone,")
+        recovery = self._model.standing[name]
+        pruned = filter(self._is_pruned, self._model.accepted(recovery.exposed()))
+        expect("safe undo", list(pruned), [], f"what is pruned of {name}, which was undone,")
         return self._model.undo(name)
 
     def _recover(self, command, members, outcome):
@@ -220,8 +232,12 @@ class Referee:
     def _note_round(self, outcome):
         model = self._model
         self._after[outcome["round"]] = model.rounds, model.now()
-        latest = next(reversed(self._refusable.values()))
-        latest.update((name, later) for name in model.standing for later in model.building_on(name)[1])
+        causes = next(reversed(self._causes.values()))
+        causes.update(("undone", name) for name in self._plans if name not in model.standing)
+        for name, recovery in model.standing.items():
+            causes.update(("built on", later, name) for later in model.building_on(name)[1])
+            causes.update(("held out", identity, name) for identity in ids(recovery.members))
+            causes.update(("pruned", name, ref[1]) for ref in recovery.exposed() if self._is_pruned(ref))
 
     def _judge_snapshots(self):
         objects = self._run.objects
@@ -249,7 +265,7 @@ class Referee:
             if plan is None:
                 self._judge_refusal(self._witness.commands[event["id"]], event["reason"])
                 continue
-            for name in ("removed", "kept", "amended"):
+            for name in ("removed", "kept", "amended", "restored"):
                 wanted = sorted(ids(getattr(plan, name)))
                 expect("true report", sorted(event.get(name, ())), wanted, f"what was {name} according to {event}")
             if not any("lacks the details" in text for text in event["warnings"]):
@@ -260,9 +276,11 @@ class Referee:
                 self._seen["warning of an overlap"] += any("already hold out" in text for text in warned)
 
     def _judge_refusal(self, command, error):
-        if found := re.search(r"the recovery '(\w+)' builds on", error):
-            before = max(name for name in self._refusable if name < command["id"])
-            if (command["recovery"], found[1]) not in self._refusable[before]:
-                raise Broken("safe undo", f"{command} was refused without a cause: {error}")
-            self._seen["refused undo"] += 1
-        self._seen["refused amendment of what is held out"] += "is held out by" in error
+        causes = self._causes[max(name for name in self._causes if name < command["id"])]
+        for kind, pattern in REFUSALS.items():
+            if found := re.match(pattern, error):
+                if (kind, *found.groups()) not in causes:
+                    raise Broken("true report", f"{command} was refused without a cause: {error}")
+                self._seen[f"refusal: {kind}"] += 1
+        if error.startswith("there is no recovery"):
+            expect("true report", command["recovery"] in self._plans, False, f"whether it was made, given {error!r},")

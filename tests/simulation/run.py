@@ -3,7 +3,7 @@
 import json
 import logging
 import zlib
-from collections import deque
+from collections import defaultdict, deque
 from functools import partial
 from random import Random
 
@@ -33,7 +33,7 @@ class Witness:
         self.commands, self.verdicts = {}, {}
         self.reads_before = {}  # By action, how many of `reads` had been made.
         self.crashes = []  # Those inside a round: the service, the round, and whether it had its outcome.
-        self._store = store
+        self._store, self._ids = store, defaultdict(set)
 
     def committed(self, shard, batch):
         """However often a record is folded, and by whom, the view must give it the same verdict."""
@@ -43,16 +43,17 @@ class Witness:
             verdict = word(verdicts.get(offset, APPLIED))
             first = self.verdicts.setdefault((shard, offset), verdict)
             expect("one verdict", verdict, first, f"the verdict at {shard, offset}")
+            if identity := json.loads(self._store.log.records["actions"][shard][offset]).get("id"):
+                self._ids[verdict].add(identity)
 
     def crashed(self, service):
         claimed, decided = (len(list(self._store.objects.names(folder))) for folder in ("claims", "outcomes"))
         if claimed > decided or any(head and head.round < claimed for head in self._store.view.heads()):
             self.crashes.append((service, claimed, claimed == decided))
 
-    def accepted(self):
-        records = self._store.log.records["actions"]
-        refs = (ref for ref, verdict in self.verdicts.items() if verdict == APPLIED.status)
-        return {json.loads(records[shard][offset])["id"] for shard, offset in refs}
+    def judged(self, verdict):
+        """The ids that have this verdict so far."""
+        return self._ids[verdict]
 
     def look(self):
         state = read_all(self._store)

@@ -12,7 +12,7 @@ import pytest
 
 from simulation.faults import ANY_CALL, DURABLE_STEP
 from simulation.mutants import MUTANTS
-from simulation.referee import Broken
+from simulation.referee import REFUSALS, Broken
 from simulation.run import simulate
 from support.paths import ROOT
 
@@ -31,7 +31,8 @@ CASES = [
     *("kept", "kept with its step", "kept, then removed", "amended", "amended again", "amended, then removed"),
     *(f"{kind} with an amendment, by {way}" for kind in ("recover", "undo") for way in ("replay", "rollback")),
     *("late work on a kept or amended action", "late read of an amended key", "resumed thread", "resumed thread swept"),
-    *("extension of a recovery that keeps or amends", "refused undo", "refused amendment of what is held out"),
+    *("extension of a recovery that keeps or amends", "resumed thread after a plain recovery"),
+    *(f"refusal: {kind}" for kind in REFUSALS),
     *(f"{service} crash in a round that keeps or amends" for service in ("journal", "replayer")),
     *(f"crash {when} the commit of such a round" for when in ("before", "after")),
     *("snapshot of an amendment", "pruned amendment"),
@@ -68,7 +69,7 @@ def test_leaving_out_a_rule_breaks_a_promise(mutant):
     with pytest.MonkeyPatch.context() as patch:
         MUTANTS[mutant](patch)
         # A copied barrier that takes a shard back to an old round stops the replayer before the model gets to judge.
-        seed = next(breaks(range(300), wrong_answer=mutant != "outcome at any offset"), None)
+        seed = next(breaks(range(1000), wrong_answer=mutant != "outcome at any offset"), None)
     assert seed is not None
     simulate(seed)
 

@@ -111,6 +111,8 @@ class Plan:
     amended: list
     changes: dict
     warnings: list
+    restored: list = field(default_factory=list)
+    unamended: set = field(default_factory=set)  # Given an amendment, but neither named nor exposed.
 
 
 def ids(refs):
@@ -378,7 +380,8 @@ class Model:
                 "Reach `context`, with no key ignored, would take them."
             )
         after = self.state(self._with([*self.standing.values(), recovery]))
-        return Plan(removed, sorted(recovery.kept), sorted(recovery.amended), changes(self.state(), after), warnings)
+        plan = Plan(removed, sorted(recovery.kept), sorted(recovery.amended), changes(self.state(), after), warnings)
+        return replace(plan, unamended=set(amend or ()) - recovery.amended.keys())
 
     def unfit(self, keep, amend):
         """The actions for which a command is refused: only an accepted one can be kept, and only a live one amended."""
@@ -397,33 +400,46 @@ class Model:
                 one.after = replace(one.after, reads=tuple(reads))
         return plan
 
+    def _may_see(self, reads, refs):
+        """Whether a read covers a key that one of the actions writes, in the log or by a standing amendment."""
+        versions = [action for action, _ in self.log] + [one.after for one in self.now().amendments]
+        written = {(action.partition, key) for action in versions if action.ref in refs for _, key, _ in action.ops}
+        return any(read.partition == partition and read.covers(key) for read in reads for partition, key in written)
+
     def building_on(self, name):
-        """The later recoveries for which an undo must be refused, and those for which it may be."""
+        """The recoveries for which an undo must be refused, and those for which it may be."""
         recovery, must, may = self.standing[name], set(), set()
         amendments = recovery.amended.values()
-        originals = {action.ref: action for action, _ in self.log}
-        for other, later in self.standing.items():
-            if later.round <= recovery.round:
+        reread = {one.after.ref for one in self.now().amendments if one.has_reads and one not in amendments}
+        returning = [
+            read for one in amendments if one.has_reads and one.before.ref in reread for read in one.before.reads
+        ]
+        for other_name, other in self.standing.items():
+            if other is recovery:
                 continue
-            reads = [read for one in later.amended.values() if one.has_reads for read in one.after.reads]
-            if (
-                later.exposed() & recovery.amended.keys()
-                or any(self.sees_change(read, one) for read in reads for one in amendments)
-                # What an action had read before would be poison again, and nobody would know.
-                or any(self.is_exposed(one.before, later, later.members) for one in amendments)
-            ):
-                must.add(other)
-            for one in amendments:
-                keys = {key for _, key, _ in originals[one.after.ref].ops + one.before.ops + one.after.ops}
-                if any(read.partition == one.after.partition and any(map(read.covers, keys)) for read in reads):
-                    may.add(other)
+            # What an action had read before would be poison again, and nobody would know.
+            undecided = (one.before for one in amendments if one.before.ref not in other.exposed())
+            if any(self.is_exposed(action, other, other.members) for action in undecided):
+                must.add(other_name)
+            since = {ref for ref in other.exposed() if other.added.get(ref, other.round) > recovery.round}
+            if self._may_see(returning, since):
+                may.add(other_name)
+            if other.round > recovery.round:
+                reads = [read for one in other.amended.values() if one.has_reads for read in one.after.reads]
+                if since & recovery.amended.keys() or any(
+                    self.sees_change(read, one) for read in reads for one in amendments
+                ):
+                    must.add(other_name)
+                if self._may_see(reads, recovery.amended):
+                    may.add(other_name)
         return must, must | may
 
     def undo(self, name):
         """Drop a recovery, and return its plan."""
         before, recovery = self.state(), self.standing.pop(name)
         self.rounds += 1
-        return Plan([], [], sorted(recovery.amended), changes(before, self.state()), [])
+        restored = self.accepted(recovery.members - self.held())
+        return Plan([], [], sorted(recovery.amended), changes(before, self.state()), [], restored)
 
     def slipped(self, name):
         """The accepted actions that the recovery has yet to extend over."""
