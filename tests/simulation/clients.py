@@ -56,10 +56,11 @@ def _resumption(process):
     run, random = process.run, process.run.random
     latest, tainted = run.witness.sent[-6:], run.witness.judged("tainted")
     slipping = [action["id"] for action in latest if tainted.intersection(action.get("parents", ()))]
-    exposed = run.reported("removed", "kept", "amended") if random.random() < 0.5 else []
+    exposed = run.reported(random.choice(("removed", "kept", "amended"))) if random.random() < 0.7 else []
+    round = min(head.round if head else 0 for head in process.store.view.heads())
     return {
         "follows": random.choice(slipping or exposed or [action["id"] for action in latest]),
-        "$resumed": min(head.round if head else 0 for head in process.store.view.heads()),
+        "$resumed": round if random.random() < 0.75 else 0,  # It may have been resumed before any recovery.
     }
 
 
