@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from support.paths import ROOT, code_blocks, manual_page
+from support.paths import DATA, ROOT, code_blocks, manual_page
 from unpoison.core.commands import decode_command
 from unpoison.core.decoder import decode
 from unpoison.core.layout import Layout
@@ -78,6 +78,16 @@ def test_links_lead_somewhere(page):
 def test_every_setting_is_documented():
     documented = set(re.findall(r"^\| `UNPOISON_(\w+)`", "".join(page.read_text() for page in PAGES), re.MULTILINE))
     assert documented == {field.upper() for field in Settings.model_fields}
+
+
+def test_every_command_and_flag_is_documented():
+    page, public = manual_page("commands.md"), (DATA / "public.txt").read_text()
+    flags = set(re.findall(r"^unpoison .*?(--[\w-]+)", public, re.MULTILINE))
+    commands = set(re.findall(r"^unpoison ([a-z]+)$", public, re.MULTILINE))
+    assert "--keep" in flags
+    assert "heal" in commands
+    assert flags - set(re.findall(r"--[\w-]+", page)) == set()
+    assert commands - set(re.findall(r"`([a-z]+)[ `]", page)) == set()
 
 
 def test_every_promise_names_tests_that_exist():

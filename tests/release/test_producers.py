@@ -1,4 +1,4 @@
-"""Follows docs/producers.md with plain Kafka and Redis clients, and an agent's rights in Redis."""
+"""Follows docs/guides/producers.md with plain Kafka and Redis clients, and an agent's rights in Redis."""
 
 import json
 import random

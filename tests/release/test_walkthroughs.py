@@ -46,8 +46,9 @@ def test_the_architecture_page_lists_the_functions_in_the_order_in_which_they_ru
 
 def test_the_files_that_a_contributor_is_sent_to_exist():
     text = (ROOT / "CONTRIBUTING.md").read_text() + manual_page("architecture.md")
+    text += "".join(page.read_text() for page in ROOT.glob("services/*/README.md"))
     paths = set(re.findall(r"`([\w/.]+(?:\.py|\.toml|\.txt|/))`", text))
-    tops = [ROOT, ROOT / "src" / "unpoison", *ROOT.glob("services/*")]
+    tops = [ROOT, ROOT / "src" / "unpoison", *ROOT.glob("services/*"), *ROOT.glob("services/*/unpoison_*")]
     assert "core/fold.py" in paths
     assert [path for path in paths if not any((top / path).exists() for top in tops)] == []
 

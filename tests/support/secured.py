@@ -1,4 +1,4 @@
-"""Real servers with TLS, logins and the rules that docs/access.md shows."""
+"""Real servers with TLS, logins and the rules that docs/guides/access.md shows."""
 
 import json
 import re

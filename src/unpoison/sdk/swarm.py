@@ -215,14 +215,19 @@ class Swarm:
 
         Returns once readers see the repaired state, and the effects that this connection has an `undo` for are undone.
 
-        `select` picks actions by `agent`, `tool`, `text`, `since` or `until`. `reach` says how far to follow their
-        dependents: `only`, `data`, `context` or `partition`, or `auto` for the one that the prices choose. `ignore` has
-        pairs of a partition and a key whose readers are not followed. `keep` has the ids of exposed actions that
-        stay as they are, with their effects; what only read from those stays too.
-
-        `strategy` is `rollback` or `replay`, two ways to the same state. The recovery is refused if it would remove
-        more than `max_removed` actions. `compensate` says whether to `run`, `hold` or `skip` the undoing of effects.
-        `why` is kept in the history.
+        Args:
+            actions: The ids of the poison.
+            reach: How far to follow what depends on it: `only`, `data`, `context` or `partition`. With `auto`, the
+                reach that the prices recommend.
+            partition: Look for the poison only there.
+            select: Picks the poison by any of `agent`, `tool`, `text`, `since` and `until`.
+            ignore: Pairs of a partition and a key, whose readers are not followed.
+            keep: The ids of dependent actions that stay as they are, with their effects. What only read from those
+                stays too.
+            strategy: `rollback` or `replay`, two ways to the same state. By default, the faster.
+            max_removed: Raise `Refused`, and change nothing, if more actions than this would be removed.
+            compensate: Whether the removed steps' effects are undone now (`run`), later (`hold`) or never (`skip`).
+            why: A reason, which is kept in the history.
         """
         target = {
             "actions": _ids(actions),
