@@ -126,13 +126,14 @@ def test_a_background_memory_goes_with_the_run_that_submitted_it(swarm, reflecti
     assert ["likes tea" in text for text in contents(graph.store)] == [True]
 
 
-def test_a_background_memory_that_comes_after_the_recovery_is_refused(swarm, reflecting):
+def test_a_background_memory_that_comes_after_the_recovery_is_refused(swarm, reflecting, caplog):
     graph, go, jobs = reflecting
     use(graph, "ann", "web")
     swarm.recover(select={"tool": "web"})
     go.set()
     assert POISON in str(jobs[0].result(60))
     assert contents(graph.store) + contents(graph.store.former) == []
+    assert "to the Store failed" in caplog.text
 
 
 def test_what_a_background_task_reads_and_does_is_recorded(swarm):

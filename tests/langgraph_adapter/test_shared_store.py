@@ -165,6 +165,23 @@ def test_items_that_the_first_release_copied(swarm, connect):
     assert texts(admin) == {"edited": "admin"}
 
 
+def test_version_1_of_a_note_and_of_an_item_that_expires(swarm, tmp_path):
+    then = "2020-01-01T00:00:00Z"
+    note = {"v": 1, "origin": "a", "updated": then, "digest": "e5d0926bc980f27e"}
+    item = {"v": 1, "value": {"text": "agent"}, "created": then, "updated": then}
+    values = {
+        "$unpoison/langgraph/taken/store": {"kept": note, "erased": note},
+        "store": {"kept": item, "erased": item, "expired": item | {"ttl": 5, "expires": then}},
+    }
+    for partition, keys in values.items():
+        ops = [{"op": "set", "key": f"users..{key}", "value": value} for key, value in keys.items()]
+        swarm.publish([{"v": 1, "id": partition, "partition": partition, "agent": "attach", "ops": ops}])
+    with SqliteStore.from_conn_string(str(tmp_path / "store.db")) as store:
+        fill(store, "kept")
+        store.conn.execute("UPDATE store SET updated_at = '2020-01-01 00:00:00'")
+        assert texts(attached(store, swarm).store) == {"kept": "agent"}
+
+
 def test_a_redacted_value_is_never_written_back(embedded, connect):
     admin = connect()
     fill(admin, "card", "changed", text="4111")

@@ -6,6 +6,10 @@ OWN = "$unpoison/"
 APPROVALS = OWN + "approvals"
 UNATTRIBUTED = (OWN + "langgraph", "unattributed")
 """The count of writes to a graph's Store that no step answers for."""
+UNRECORDED_READS = (OWN + "langgraph", "unrecorded reads")
+"""Set once a node's Store has been read from no step."""
+OTHER_STORES = OWN + "langgraph/other-stores"
+"""Has a key for each node or tool that has written to a Store which is not attached."""
 DRILL = OWN + "drill"
 STAND_INS = OWN + "stand-ins/"
 """Actions with no ops, by which an export keeps dependence that its other lines cannot state."""

@@ -17,7 +17,7 @@ from msgspec import Struct, structs
 from unpoison.client import producer
 from unpoison.client.reader import read_key, read_prefix
 from unpoison.core.action import MAX_NAME_BYTES, Action, Op
-from unpoison.core.errors import Refused
+from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.own_partitions import OWN, UNATTRIBUTED
 from unpoison.core.values import simplified, to_plain, whole_text
 from unpoison.history.store import Store
@@ -54,7 +54,10 @@ def _digest(row: Item) -> str:
 
 
 def _note_of(data: bytes) -> Note:
-    return Note(v=1) if data == b"1" else msgspec.json.decode(data, type=Note)
+    note = Note(v=1) if data == b"1" else msgspec.json.decode(data, type=Note)
+    if note.v != 1:
+        raise UnpoisonError(f"a note on the Store has version {note.v}, which needs a newer release of Unpoison.")
+    return note
 
 
 class Copies:
@@ -85,7 +88,7 @@ class Copies:
 
     def follow(self, ops: Sequence[StoreOp]) -> None:
         """Copy what others have done to the rows that these ops are about to touch."""
-        if not self._original.is_shared:
+        if not self._original.is_shared or producer.FORBIDDEN.get():
             return
         names = _names(op for op in ops if isinstance(op, GetOp | PutOp))
         searches = (op for op in ops if not isinstance(op, GetOp | PutOp))

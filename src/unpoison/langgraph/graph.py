@@ -10,11 +10,12 @@ from langgraph._internal._config import ensure_config, merge_configs
 from langgraph.channels import UntrackedValue
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
 from langgraph.store.base.batch import AsyncBatchedBaseStore
 
 from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.own_partitions import is_own
-from unpoison.langgraph import history, redirect
+from unpoison.langgraph import blind_spots, history, redirect
 from unpoison.langgraph.callbacks import INNER_RUN, Listener
 from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.langgraph.saver import Saver, wrap
@@ -53,6 +54,13 @@ class _Attached(Pregel[Any, Any, Any, Any]):
         if any(isinstance(handler, Listener) for handler in getattr(callbacks, "handlers", ())):
             added["metadata"] = {INNER_RUN: id(run)}
         return run, merge_configs(config, added)
+
+    def _defaults(self, config: RunnableConfig, **options: Any) -> Any:
+        """Here a run picks its Store, which may be one that its caller or a server supplies."""
+        *before, store, cache, durability = super()._defaults(config, **options)
+        if isinstance(store, BaseStore) and not isinstance(store, ViewStore | blind_spots.NodeStore):
+            blind_spots.watch_other(store)
+        return *before, store.in_nodes if isinstance(store, ViewStore) else store, cache, durability
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
         run, config = self._begin(config, input, "message")
@@ -139,6 +147,9 @@ def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store"
         if not isinstance(store.former, AsyncBatchedBaseStore):
             store.take_over()
         redirect.watch(store.former, store)
+    for held in blind_spots.stores_in(graph.nodes):
+        if held is not graph.store and not isinstance(held, ViewStore | blind_spots.NodeStore):
+            blind_spots.watch_other(held)
     if isinstance(saver, BaseCheckpointSaver):
         saver = wrap(saver.inner if isinstance(saver, Saver) else saver, store_of(connection), graph)
     attached = graph.copy({"store": store, "checkpointer": saver})

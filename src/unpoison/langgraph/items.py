@@ -115,6 +115,16 @@ def search(op: SearchOp, among: Mapping[str, Stored], query: Vector | None, *, n
     return hits[: op.offset + op.limit]
 
 
+def founders(namespaces: Sequence[tuple[str, ...]], among: Mapping[str, Stored]) -> list[str]:
+    """The oldest item in or under each namespace. Whoever has seen the namespace's name has it from that item."""
+    oldest: dict[tuple[str, ...], str] = {}
+    for name in sorted(among, key=lambda name: among[name].created):
+        labels = place_of(name)[0]
+        for depth in range(len(labels) + 1):
+            oldest.setdefault(labels[:depth], name)
+    return [oldest[namespace] for namespace in namespaces]
+
+
 def _fits(value: Any, field: str, wanted: Any) -> bool:
     for name in [field] if field in value else field.split("."):
         value = value.get(name) if isinstance(value, dict) else None

@@ -6,6 +6,7 @@ The object is given a subclass of its own class, since nothing else reaches ever
 import asyncio
 import functools
 import logging
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
@@ -32,7 +33,16 @@ class Watcher(Protocol):
 def watch(store: BaseStore, watcher: Watcher) -> None:
     """Lasts until `release`, or for as long as something else refers to the watcher."""
     if "_unpoison_watchers" not in vars(type(store)):
-        store.__class__ = _watched(type(store))
+        try:
+            object.__setattr__(store, "__class__", _watched(type(store)))
+        except TypeError as error:
+            warnings.warn(
+                f"this {type(store).__qualname__} cannot be watched ({error}), so code that holds it is not recorded. "
+                "Reach the Store through get_store().",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+            return
     _watchers(store)[id(watcher)] = watcher
 
 
@@ -40,7 +50,7 @@ def release(store: BaseStore, watcher: Watcher) -> None:
     if "_unpoison_watchers" in vars(type(store)):
         _watchers(store).pop(id(watcher), None)
         if not _watchers(store):
-            store.__class__ = type(store).__bases__[0]
+            object.__setattr__(store, "__class__", type(store).__bases__[0])
 
 
 def _watchers(store: BaseStore) -> WeakValueDictionary[int, Watcher]:

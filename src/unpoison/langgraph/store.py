@@ -1,10 +1,12 @@
 """LangGraph's Store, kept in one partition of the view."""
 
 import asyncio
+import logging
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from typing import cast
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables.config import var_child_runnable_config
@@ -23,11 +25,13 @@ from langgraph.store.memory import InMemoryStore
 
 from unpoison.client.reader import read_key, read_prefix
 from unpoison.core.action import MAX_NAME_BYTES, Action, Op
+from unpoison.core.errors import UnpoisonError
 from unpoison.core.own_partitions import UNATTRIBUTED
 from unpoison.core.store_items import Search
 from unpoison.core.values import to_plain, whole_text
 from unpoison.history.store import Store
 from unpoison.langgraph import items, migration, redirect
+from unpoison.langgraph.blind_spots import NodeStore
 from unpoison.langgraph.copies import Copies
 from unpoison.langgraph.expiry import Expiry, end_of
 from unpoison.langgraph.items import Stored, Vector
@@ -37,6 +41,8 @@ from unpoison.sdk.recorder.access import check_partition, publish_write, record_
 from unpoison.sdk.step import BaseStep, timestamp
 
 _Vectors = Mapping[str, Sequence[float]]
+
+logger = logging.getLogger(__name__)
 
 
 class ViewStore(BaseStore):
@@ -51,6 +57,7 @@ class ViewStore(BaseStore):
         self.supports_ttl, self.ttl_config = former.supports_ttl, former.ttl_config
         self._original, self._expiry = Original(former), Expiry(store, partition)
         self._copies = Copies(store, partition, self._original, self._embed_items)
+        self.in_nodes = NodeStore(self, store)
 
     def take_over(self) -> None:
         with self._taking:
@@ -65,7 +72,11 @@ class ViewStore(BaseStore):
     def claim(self) -> int:
         """A step's calls of the original Store come here. Of several graphs that have it, the running one goes first."""
         runtime = (var_child_runnable_config.get() or {}).get("configurable", {}).get(CONFIG_KEY_RUNTIME)
-        return 2 if getattr(runtime, "store", None) is self else int(running_step(self._store) is not None)
+        return (
+            2
+            if getattr(runtime, "store", None) in (self, self.in_nodes)
+            else int(running_step(self._store) is not None)
+        )
 
     def written(self, ops: list[PutOp]) -> None:
         if not self._store.is_closed:
@@ -142,7 +153,11 @@ class ViewStore(BaseStore):
         if isinstance(op, ListNamespacesOp):
             names = InMemoryStore()
             names.batch(PutOp(items.place_of(name)[0], "", {}) for name in among)
-            return names.batch([op])[0]
+            listed = cast(list[tuple[str, ...]], names.batch([op])[0])
+            if step:
+                for name in items.founders(listed, among):
+                    record_read(step, self.partition, name, token)
+            return listed
         query = [*map(float, queries[op.query])] if op.query and queries else None
         hits = items.search(op, among, query, newest_first=not isinstance(self.former, InMemoryStore))
         if step:
@@ -177,7 +192,11 @@ class ViewStore(BaseStore):
         action.kind = "store_write" if step else "unattributed"
         flag_redacted(store, action)
         if step:
-            publish_write(step, action)
+            try:
+                publish_write(step, action)
+            except UnpoisonError as error:  # langmem writes from a pool, and never looks at the outcome.
+                logger.warning("the write of %r to the Store failed: %s", ops[0].key, error)
+                raise
             return
         action.time = timestamp(store)
         publish_all(store, counted(action, UNATTRIBUTED, len(ops)))

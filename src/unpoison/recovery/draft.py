@@ -8,7 +8,7 @@ from unpoison.core.edits import Edit, first_differences
 from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused
 from unpoison.core.layout import KeyRef, Positions, RecordRef
-from unpoison.core.own_partitions import READ_STAND_INS, UNATTRIBUTED, in_ledger
+from unpoison.core.own_partitions import OTHER_STORES, READ_STAND_INS, UNATTRIBUTED, UNRECORDED_READS, in_ledger
 from unpoison.core.plans import Plan, Removal, Strategy
 from unpoison.core.progress import Progress
 from unpoison.core.recoveries import Recovery
@@ -232,11 +232,22 @@ class Draft:
 
 
 def _blind_spots(store: Store) -> Iterator[str]:
-    _, (count,) = store.view.values(store.layout.shard_of(UNATTRIBUTED[0]), [UNATTRIBUTED])
+    _, (count, reads) = store.view.values(store.layout.shard_of(UNATTRIBUTED[0]), [UNATTRIBUTED, UNRECORDED_READS])
     if count and count.isdigit():
         yield (
             f"blind spot: {int(count):,} of the writes to a LangGraph Store came from no node, so what they rest on is "
             "unknown. `unpoison log --grep unattributed` lists them."
+        )
+    if reads:
+        yield (
+            "blind spot: a node's LangGraph Store was read outside the node, as in a plain thread pool. Work that "
+            "rests on such a read stays in place."
+        )
+    _, writers = store.view.scan(store.layout.shard_of(OTHER_STORES), (OTHER_STORES, ""))
+    if names := [name for (_, name), data in writers.items() if data]:
+        yield (
+            f"blind spot: {some(names)} wrote to a LangGraph Store that is not attached, and nothing in it is repaired. "
+            "Compile the graph with that Store."
         )
 
 

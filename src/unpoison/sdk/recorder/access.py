@@ -88,3 +88,8 @@ def drop_parents(step: BaseStep, actions: Iterable[str]) -> None:
     """Stop naming these parents. Only for those that the step will depend on through another."""
     for action in actions:
         step._parents.pop(action, None)
+
+
+def where_of(step: BaseStep) -> tuple[Store, str]:
+    """The step's swarm, and the name by which a user knows the step."""
+    return step._store, step._action.name or step._action.agent
