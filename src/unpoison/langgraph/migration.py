@@ -82,5 +82,5 @@ def _warn(names: list[str], reason: str) -> None:
             f"detach did not write {len(names):,} of the items to the original Store, since {reason}: "
             f"{', '.join(map(repr, names[:20]))}{' and others' if len(names) > 20 else ''}. They are still in the swarm.",
             RuntimeWarning,
-            stacklevel=4,
+            stacklevel=5,
         )

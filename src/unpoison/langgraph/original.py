@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import msgspec
 from langgraph.store.base import BaseStore, GetOp, Item, SearchOp
@@ -20,10 +21,20 @@ from unpoison.core.values import whole_text
 from unpoison.langgraph import items
 from unpoison.langgraph.items import Vector
 
+
+class _Dialect(NamedTuple):
+    placeholder: str
+    vector: str
+    cursor_options: dict[str, bool]
+    """With these, a cursor takes the Store's lock on its connection."""
+
+
 DIRECT: ContextVar[bool] = ContextVar("unpoison_direct", default=False)
 """Set while a call is meant for the original Store itself, and must not be redirected."""
-_SQL_STORES = {"langgraph.store.postgres": ("%s", "embedding::text"), "langgraph.store.sqlite": ("?", "embedding")}
-"""By package: the placeholder in a query, and the column of a vector."""
+_SQL_STORES = {
+    "langgraph.store.postgres": _Dialect("%s", "embedding::text", {"pipeline": True}),
+    "langgraph.store.sqlite": _Dialect("?", "embedding", {}),
+}
 _ROWS_PER_QUERY = 200
 
 
@@ -88,13 +99,13 @@ class Original:
                 found[name].ttl = ttl
                 found[name].expires = items.aware(datetime.fromisoformat(str(expires)))
         if getattr(self.store, "index_config", None):
-            for name, path, data in self._select(f"field_name, {self._sql[1]}", "store_vectors", rows):
+            for name, path, data in self._select(f"field_name, {self._sql.vector}", "store_vectors", rows):
                 found[name].add(path, msgspec.json.decode(data) if isinstance(data, str) else array("f", data))
         return found
 
     def _select(self, columns: str, table: str, rows: Collection[Item]) -> Iterator[tuple[Any, ...]]:
         assert self._sql
-        listed, mark = list(rows), self._sql[0]
+        listed, mark = list(rows), self._sql.placeholder
         for start in range(0, len(listed), _ROWS_PER_QUERY):
             page = listed[start : start + _ROWS_PER_QUERY]
             wanted = " OR ".join([f"(prefix = {mark} AND key = {mark})"] * len(page))
@@ -105,7 +116,8 @@ class Original:
 
     def _query(self, query: str, values: list[str]) -> list[Any]:
         store: Any = self.store
-        cursor = store._cursor  # noqa: SLF001
+        assert self._sql
+        cursor = partial(store._cursor, **self._sql.cursor_options)  # noqa: SLF001
 
         async def on_its_loop() -> list[Any]:
             async with cursor() as opened:
