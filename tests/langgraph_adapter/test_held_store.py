@@ -49,7 +49,8 @@ def test_a_tool_that_holds_the_store_is_recorded(swarm, library):
     use(graph, "cy", write, content="likes tea", **where("good"))
     use(graph, "ann", write, content=use(graph, "ann", "web"), **where("bad"))
     assert POISON in use(graph, "bob", **read)
-    assert swarm.recover(select={"tool": "web"}).warnings == []
+    (warning,) = swarm.recover(select={"tool": "web"}).warnings
+    assert warning.startswith("1 of the turns in 'ann' are lost")
     assert POISON not in transcript(graph, "bob") + use(graph, "dan", **read)
     assert ["likes tea" in text for text in contents(detach(graph).store)] == [True]
     assert type(store) is InMemoryStore

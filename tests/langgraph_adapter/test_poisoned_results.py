@@ -68,7 +68,8 @@ def test_a_result_that_only_came_after_the_poison_is_served(swarm):
     graph, sent = desk(swarm, lambda text: "no. 1")
     use(graph, "ann", "web")
     use(graph, "ann", "open_ticket", text="late")
-    assert swarm.recover(select={"tool": "web"}).warnings == []
+    (warning,) = swarm.recover(select={"tool": "web"}).warnings
+    assert warning.startswith("1 of the turns in 'ann' are lost")
     assert (use(graph, "bob", "open_ticket", text="late"), sent) == ("The carrier says: no. 1", ["late"])
 
 

@@ -70,10 +70,13 @@ class Action(Struct, omit_defaults=True, kw_only=True, gc=False):
         return self.kind == "user_input" or (self.agent == "user" and self.kind == "message")
 
     @property
-    def is_from_a_framework(self) -> bool:
-        """Its framework keeps a copy of its content, which an amendment would not reach."""
-        numbered = self.partition.startswith("thread/") and any(op.key.startswith("run/") for op in self.ops)
-        return numbered or self.kind == "store_write"
+    def is_store_write(self) -> bool:
+        """A write to a framework's Store, which others see before the step that it is part of has ended."""
+        return self.kind == "store_write"
+
+    def absolute_reads(self) -> tuple[Read, ...]:
+        """Each with its partition named."""
+        return tuple(msgspec.structs.replace(read, partition=read.partition or self.partition) for read in self.reads)
 
     def touched(self) -> dict[str, bool]:
         """The keys written, each with whether a `set` or `delete` cut it off from its past."""

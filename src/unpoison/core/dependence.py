@@ -52,7 +52,7 @@ class LineageQueries(Protocol):
 class Cause(Struct, frozen=True, gc=False):
     """The first reason found for an action to be in the set."""
 
-    kind: LinkKind | Literal["named", "read", "partition"]
+    kind: LinkKind | Literal["named", "read", "partition", "turn"]
     source: RecordRef | None = None
     key_ref: KeyRef | None = None
 
@@ -100,6 +100,10 @@ class Closure:
     def add(self, refs: Iterable[RecordRef]) -> list[Entry]:
         """Name actions. Returns those that are newly exposed, as the other methods do."""
         return self._grow(dict.fromkeys(refs, NAMED))
+
+    def draw_in(self, causes: Mapping[RecordRef, Cause]) -> list[Entry]:
+        """Expose actions that no recorded link leads to, each by an action that is exposed already."""
+        return self._grow({ref: cause for ref, cause in causes.items() if cause.source in self.exposed})
 
     def resolve(self, entry: Entry, revision: Revision | None) -> list[Entry]:
         """Decide on an exposed action that waits."""

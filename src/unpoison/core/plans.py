@@ -25,6 +25,53 @@ class Change(Struct, frozen=True, gc=False):
     """Its value with the recovery."""
 
 
+class ItemChange(Struct, frozen=True):
+    """One item of a LangGraph Store, before and after. A side on which it does not exist is `unpoison.ABSENT`."""
+
+    namespace: tuple[str, ...]
+    """The item's namespace."""
+    key: str
+    """Its key in that."""
+    before: Any = UNSET
+    """Its value now."""
+    after: Any = UNSET
+    """Its value afterwards."""
+
+
+class Answer(Struct, frozen=True):
+    """Something that a person was told, and that their conversation no longer says."""
+
+    action: str
+    """The id of the action that said it."""
+    question: str | None
+    """What the person had said."""
+    before: str
+    """What they were told."""
+    after: str | None
+    """What the conversation says in its place, or None if it is gone."""
+
+
+class ConversationChange(Struct, frozen=True, kw_only=True):
+    """What becomes of one graph's thread, or one imported chat. A turn is one input, and all that came of it."""
+
+    thread: str
+    """The thread's id, or the chat's name."""
+    is_saved: bool
+    """Whether it is a graph's thread, of which a checkpointer may keep a copy."""
+    turns: int
+    """How many turns it has."""
+    turns_lost: int
+    """How many of them go, with their input."""
+    turns_changed: int
+    """How many of the others have a step that is amended, removed or restored."""
+    said_lost: list[str]
+    """What people said in the lost turns."""
+    replies_lost: int
+    """How many answers to its interrupts, such as approvals, are lost."""
+    answers: list[Answer]
+    """The answers that are changed or gone, so that someone can tell the person."""
+
+
 class Removal(Struct, frozen=True, omit_defaults=True, gc=False):
     """A removed action, and why it is removed."""
 
@@ -78,6 +125,8 @@ class Explanation(Struct, frozen=True):
     """The keys through which the poison spread most."""
     pricing: Pricing
     """The expected cost of each reach, and the one that is recommended."""
+    turns_lost: dict[Reach, int] = {}
+    """How many turns conversations would lose at each reach. A graph's thread goes back, however narrow the reach."""
 
 
 class Plan(Struct, kw_only=True):
@@ -99,8 +148,14 @@ class Plan(Struct, kw_only=True):
     """For a heal, why each removed action could be neither kept nor amended."""
     rehearsed: int = 0
     """For a heal, how many steps it ran again, in this call or in an earlier one that saved them."""
+    tools_needed: list[str] = []
+    """For a heal, the tools that a rehearsal had to call anew, and that `tools` did not allow."""
     left: list[str] = []
     """The ids of the actions that depend on the poison, and stay only because of a narrow reach or an ignored key."""
+    conversations: list[ConversationChange] = []
+    """Each thread of a graph, and each imported chat, that changes."""
+    items: list[ItemChange] = []
+    """Each item of a LangGraph Store that changes."""
     changes: list[Change]
     """Each key whose value changes."""
     steps: list[Removal]

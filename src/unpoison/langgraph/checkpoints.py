@@ -22,7 +22,7 @@ from langgraph.constants import START
 from langgraph.pregel import Pregel
 from langgraph.pregel._algo import prepare_next_tasks
 from langgraph.pregel._checkpoint import channels_from_checkpoint
-from langgraph.types import Interrupt
+from langgraph.types import Interrupt, PregelTask
 
 from unpoison.langgraph.changes import unanswered
 from unpoison.langgraph.marks import HEALED, MARK, Mark
@@ -59,6 +59,18 @@ class Checkpoints:
             if channel.is_available() and not name.startswith(_ROUTING) and not isinstance(channel, UntrackedValue)
         }
 
+    def _tasks(self, saved: CheckpointTuple, like: CheckpointTuple) -> list[PregelTask]:
+        channels, managed = self._channels(like)
+        step, nodes = saved.metadata.get("step", -1) + 1, self.graph.nodes
+        tasks = prepare_next_tasks(
+            saved.checkpoint, [], nodes, channels, managed, saved.config, step, step + 2, for_execution=False
+        )
+        return list(tasks.values())
+
+    def has_tasks(self, saved: CheckpointTuple) -> bool:
+        """Whether the run had not come to its end."""
+        return bool(self._tasks(saved, saved))
+
     def whole(self, saved: CheckpointTuple, values: Values, *, finished: bool = False) -> CheckpointTuple:
         """A checkpoint with other values, which needs no ancestor. If `finished`, it has no tasks left to run."""
         checkpoint = copy_checkpoint(saved.checkpoint)
@@ -94,14 +106,7 @@ class Checkpoints:
         writes = [write for write in source.pending_writes or () if write[1] != MARK]
         if not writes:
             return []
-        channels, managed = self._channels(source)
-        step = source.metadata.get("step", -1) + 1
-        old, new = (
-            prepare_next_tasks(
-                one.checkpoint, [], self.graph.nodes, channels, managed, one.config, step, step + 2, for_execution=False
-            ).values()
-            for one in (source, target)
-        )
+        old, new = (self._tasks(one, source) for one in (source, target))
         tasks = {before.id: after for before, after in zip(old, new, strict=True)}
         moved = []
         for task, channel, value in writes:

@@ -60,6 +60,10 @@ class Checked:
     def alone(self) -> "Checked":
         return replace(self, saved=self.saved._replace(pending_writes=[]), later=(), writes_flaw=None)
 
+    def after(self, cut: Detour | None) -> "Checked":
+        """As the checkpoint that a thread has gone back to."""
+        return replace(self, mark=self.mark.but(detours=(*self.mark.detours, cut), asks_anew=True)) if cut else self
+
     def whole_mark(self) -> Mark:
         """For a copy, whose pending writes have no marks."""
         marks = (self.mark, *self.later)

@@ -1,14 +1,14 @@
 """Attaching a compiled graph, and leaving again."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager, closing, contextmanager, suppress
 from typing import Any, ClassVar, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import ensure_config, merge_configs
 from langgraph.channels import UntrackedValue
-from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.base.batch import AsyncBatchedBaseStore
@@ -17,12 +17,14 @@ from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.own_partitions import is_own
 from unpoison.langgraph import blind_spots, history, redirect
 from unpoison.langgraph.callbacks import INNER_RUN, Listener
+from unpoison.langgraph.heal.owner import Owner
+from unpoison.langgraph.heal.replay import Player
 from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.langgraph.saver import Saver, wrap
 from unpoison.langgraph.store import ViewStore
 from unpoison.sdk.aio import AsyncSwarm
 from unpoison.sdk.names import name_of
-from unpoison.sdk.recorder.access import store_of, swarm_of
+from unpoison.sdk.recorder.access import add_framework, drop_framework, store_of, swarm_of
 from unpoison.sdk.swarm import Swarm
 
 _Graph = TypeVar("_Graph", bound=Pregel[Any, Any, Any, Any])
@@ -125,11 +127,26 @@ def _untracked(graph: Pregel[Any, Any, Any, Any]) -> set[str]:
     return {name for one in graphs for name, channel in one.channels.items() if isinstance(channel, UntrackedValue)}
 
 
-def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store") -> _Graph:
+def _identity(attached: Pregel[Any, Any, Any, Any]) -> Hashable:
+    """The same for two graphs of which one can stand in for the other in a heal."""
+    saver, store = attached.checkpointer, attached.store
+    home = store.partition if isinstance(store, ViewStore) else None
+    return attached.name, *attached.nodes, home, id(saver.inner) if isinstance(saver, Saver) else None
+
+
+def attach(
+    graph: _Graph,
+    swarm: Swarm | AsyncSwarm,
+    *,
+    partition: str = "store",
+    context: Callable[[str], Any] | None = None,
+) -> _Graph:
     """A copy of a compiled graph whose nodes and tool calls are recorded as steps in `swarm`.
 
     The graph's Store, if it has one, is kept in `partition`. After a recovery, each of the graph's threads shows its
-    last checkpoint that holds no removed work.
+    last checkpoint that holds no removed work. `swarm.heal` repairs the threads instead, by playing their turns again.
+
+    If your runs are given a `context`, which is never recorded, pass a function that makes it from a thread's id.
     """
     if not isinstance(graph, Pregel):
         raise Refused(
@@ -140,6 +157,8 @@ def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store"
     connection = swarm_of(swarm, "attach")
     if not name_of(partition, "partition") or is_own(partition):
         raise Refused(f"the Store cannot be kept in the partition {partition!r}. Choose another name.")
+    if context is not None and not callable(context):
+        raise Refused(f"`context` is a function that takes a thread's id, and {context!r:.80} is none.")
     store, saver = graph.store, graph.checkpointer
     if store is not None and not isinstance(store, ViewStore):
         store = ViewStore(store_of(connection), partition, store)
@@ -155,9 +174,11 @@ def attach(graph: _Graph, swarm: Swarm | AsyncSwarm, *, partition: str = "store"
     attached = graph.copy({"store": store, "checkpointer": saver})
     kind = type(graph)
     bases = (_Attached,) if kind is Pregel else (_Attached, kind)
-    attached.__class__ = type(
-        kind.__name__, bases, {"_swarm": connection, "_plain": kind, "_untracked": _untracked(graph)}
-    )
+    untracked = _untracked(graph)
+    attached.__class__ = type(kind.__name__, bases, {"_swarm": connection, "_plain": kind, "_untracked": untracked})
+    own = saver if isinstance(saver, Saver) else None
+    owner = Owner(Player(graph.copy({"store": store}), connection, untracked, context), own)
+    add_framework(connection, _identity(attached), owner)
     return attached
 
 
@@ -170,6 +191,7 @@ def detach(graph: _Graph) -> _Graph:
         raise Refused("detach takes a graph that attach returned.")
     swarm, plain = graph._swarm, graph._plain  # noqa: SLF001 - of this file's own class, and hidden from the user
     own, store, saver = store_of(swarm), graph.store, graph.checkpointer
+    drop_framework(swarm, _identity(graph))
     if isinstance(store, ViewStore):
         store.hand_back()
         store = store.former
@@ -177,8 +199,7 @@ def detach(graph: _Graph) -> _Graph:
         places = (saved.config["configurable"] for saved in saver.inner.list(None))
         for thread, namespace in {(place["thread_id"], place.get("checkpoint_ns", "")) for place in places}:
             config: RunnableConfig = {"configurable": {"thread_id": thread, "checkpoint_ns": namespace}}
-            if saver.drive(history.get(own, saver.checkpoints, config, for_good=True)) is None:
-                saver.inner.put(config, empty_checkpoint(), {"source": "update", "step": -1, "parents": {}}, {})
+            saver.drive(history.settle(own, saver.checkpoints, config))
         saver = saver.inner
     detached = graph.copy({"store": store, "checkpointer": saver})
     detached.__class__ = plain

@@ -9,7 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.base import WRITES_IDX_MAP, Checkpoint, CheckpointMetadata, CheckpointTuple, empty_checkpoint
 from langgraph.checkpoint.base.id import uuid6
 
 from unpoison.core.errors import Tainted
@@ -58,8 +58,9 @@ def get(
     found, is_cut = shown.found, bool(shown.cut or (named and head and not head.is_whole))
     if run and is_root and run.is_answer and is_cut:
         raise run.outbox.tainted("the question that this answers rests on removed work")
-    if run and is_root and is_cut and found:
-        run.went_back_to = found.id
+    if run and is_root and found:
+        was_cut = found.mark.asks_anew and not found.later and found.mark.detours
+        run.went_back_to = found.id if is_cut else found.mark.detours[-1].base if was_cut else None
     cuts = (shown.cut,) if shown.cut and is_root else ()
     if head and found and (run or for_good) and (is_cut or found.id < head.id):
         mark = found.whole_mark()
@@ -81,6 +82,18 @@ def get(
     if looks and found and not for_good:
         yield from _note_read(store, [found])
     return found.unmarked() if found else None
+
+
+def settle(store: Store, checkpoints: Checkpoints, config: RunnableConfig) -> Calls[None]:
+    """Make what a thread shows its newest checkpoint, which is the one that a reader who is not attached sees."""
+    finder = Finder(store, checkpoints)
+    if (yield from get(store, checkpoints, config, for_good=True)) is None and (
+        head := (yield from finder.fetch(config))
+    ):
+        cut = (yield from finder.shown(head, is_root=not config["configurable"].get("checkpoint_ns"))).cut
+        mark = Mark.of(store.layout.log, detours=(cut,) if cut else (), asks_anew=True)
+        metadata = {"source": "update", "step": -1, "parents": {}, MARK: mark.text()}
+        yield Ask("put", (config, empty_checkpoint() | {"id": next_to(head.id, 1)}, metadata, {}))
 
 
 def _twin(checkpoints: Checkpoints, saved: CheckpointTuple, identity: str, mark: Mark) -> Calls[CheckpointTuple]:

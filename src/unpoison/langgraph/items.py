@@ -12,6 +12,7 @@ from langgraph.store.base import Op as StoreOp
 from langgraph.store.memory import _compare_values
 from msgspec import Struct
 
+from unpoison.core.action import Op
 from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.values import from_plain, simplified, to_plain, whole_text
 
@@ -80,6 +81,24 @@ def stored_of(name: str, data: bytes) -> Stored:
 
 def item_of(name: str, stored: Stored, score: float | None = None) -> SearchItem:
     return SearchItem(*place_of(name), from_plain(stored.value), stored.created, stored.updated, score)
+
+
+def as_then(op: Op, recorded: Sequence[dict[str, Any]], time: str | None) -> Op:
+    """A write that takes the place of an earlier one. `recorded` is what that had set the key to, at about `time`."""
+    if not isinstance(op.value, Stored):
+        return op
+    new = msgspec.to_builtins(op.value)
+    # An embedding model may not give the same vector twice.
+    if same := next(
+        (old for old in recorded if (old["value"], old.get("index")) == (new["value"], new.get("index"))), None
+    ):
+        return Op(op.op, op.key, same)
+    then = recorded[0] if recorded else dict.fromkeys(("created", "updated"), time or new["updated"])
+    return Op(
+        op.op,
+        op.key,
+        new | {name: then[name] for name in ("created", "updated", "expires") if name in then and name in new},
+    )
 
 
 def aware(time: datetime) -> datetime:

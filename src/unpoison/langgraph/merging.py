@@ -47,8 +47,9 @@ class Merge:
         if is_same(before, after) or (names_a_summary(name) and not self._summaries_hold):
             return onto
         if after is ABSENT:
-            return self._sifted(channel, None) if self.sift else ABSENT
-        if type(after) in (list, dict):
+            return onto if self._sifted(channel, None) is ABSENT else ABSENT
+        is_new_key = before is ABSENT and onto is ABSENT and name != channel
+        if type(after) in (list, dict) and not is_new_key:
             own, old = (side if type(side) is type(after) else type(after)() for side in (onto, before))
             if isinstance(after, dict):
                 sides = own, old, after

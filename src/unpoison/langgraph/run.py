@@ -8,9 +8,11 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.constants import START
 from langgraph.types import Command
 
+from unpoison.core.action import Action
 from unpoison.langgraph.changes import changes, messages, plain, snapshot, without_results
 from unpoison.langgraph.marks import Detour, Mark, versions_of
 from unpoison.langgraph.tasks import Line, Task
+from unpoison.recovery.heal.scene import Scene
 from unpoison.sdk.current import find_step
 from unpoison.sdk.recorder.access import add_parents, drop_parents, has_ended
 from unpoison.sdk.recorder.run import Recorder
@@ -40,6 +42,10 @@ class GraphRun:
         self._calls: dict[str, str] = {}
         self._failed: dict[str, Task] = {}
         self._lock = threading.RLock()
+
+    def rehearse(self, scene: Scene, actions: list[Action]) -> None:
+        self.recorder.rehearse(scene, actions)
+        self.outbox = self.recorder.outbox
 
     def wants(self, namespace: str) -> bool:
         """Whether a checkpoint that is read now is one to go on from, and not just looked at."""

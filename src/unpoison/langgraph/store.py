@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from typing import cast
+from functools import partial
+from typing import Any, cast
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables.config import var_child_runnable_config
@@ -25,10 +26,10 @@ from langgraph.store.memory import InMemoryStore
 
 from unpoison.client.reader import read_key, read_prefix
 from unpoison.core.action import MAX_NAME_BYTES, Action, Op
-from unpoison.core.errors import UnpoisonError
+from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.own_partitions import UNATTRIBUTED
 from unpoison.core.store_items import Search
-from unpoison.core.values import to_plain, whole_text
+from unpoison.core.values import from_plain, to_plain, whole_text
 from unpoison.history.store import Store
 from unpoison.langgraph import items, migration, redirect
 from unpoison.langgraph.blind_spots import NodeStore
@@ -37,7 +38,15 @@ from unpoison.langgraph.expiry import Expiry, end_of
 from unpoison.langgraph.items import Stored, Vector
 from unpoison.langgraph.original import Original
 from unpoison.langgraph.writes import counted, flag_redacted, publish_all
-from unpoison.sdk.recorder.access import check_partition, publish_write, record_read, record_search, running_step
+from unpoison.recovery.heal.shared_writes import SharedWrites
+from unpoison.sdk.recorder.access import (
+    check_partition,
+    publish_write,
+    record_read,
+    record_search,
+    rehearsed_writes,
+    running_step,
+)
 from unpoison.sdk.step import BaseStep, timestamp
 
 _Vectors = Mapping[str, Sequence[float]]
@@ -128,28 +137,32 @@ class ViewStore(BaseStore):
             validate_op_namespace(op)
         if step:
             check_partition(step, self.partition)
-        self._copies.follow(ops)
+        if (rehearsal := rehearsed_writes(step)) is None:
+            self._copies.follow(ops)
         results = [None if isinstance(op, PutOp) else self._read(op, step, queries) for op in ops]
         if writes := tuple(self._op(op, vectors) for op in ops if isinstance(op, PutOp)):
-            self._write(writes, step)
+            self._write(tuple(self._as_then(op, rehearsal) for op in writes) if rehearsal else writes, step)
         return results
 
     def _read(self, op: GetOp | SearchOp | ListNamespacesOp, step: BaseStep | None, queries: _Vectors) -> Result:
+        rehearsal = rehearsed_writes(step)
         if isinstance(op, GetOp):
             name = whole_text(items.key_of(op.namespace, op.key))
             if len(name.encode()) > MAX_NAME_BYTES:
                 return None  # No such item can be put, and no action could name it.
-            token, data = read_key(self._store, (self.partition, name))
+            key_ref = self.partition, name
+            token, data = rehearsal.read_key(key_ref) if rehearsal else read_key(self._store, key_ref)
             if step:
                 record_read(step, self.partition, name, token)
-            if data is None or self._expiry.is_over(name, stored := items.stored_of(name, data)):
+            if data is None or self._is_over(name, stored := items.stored_of(name, data), rehearsal):
                 return None
             self._expiry.refresh({name: stored} if op.refresh_ttl else {})
             return items.bare(items.item_of(name, stored))
         prefix = items.prefix_of(op.namespace_prefix) if isinstance(op, SearchOp) else ""
-        token, found = read_prefix(self._store, self.partition, whole_text(prefix))
+        scan = rehearsal.read_prefix if rehearsal else partial(read_prefix, self._store)
+        token, found = scan(self.partition, whole_text(prefix))
         among = {name: items.stored_of(name, data) for name, data in found.items()}
-        among = {name: stored for name, stored in among.items() if not self._expiry.is_over(name, stored)}
+        among = {name: stored for name, stored in among.items() if not self._is_over(name, stored, rehearsal)}
         if isinstance(op, ListNamespacesOp):
             names = InMemoryStore()
             names.batch(PutOp(items.place_of(name)[0], "", {}) for name in among)
@@ -168,6 +181,21 @@ class ViewStore(BaseStore):
         hits = hits[op.offset :]
         self._expiry.refresh({name: among[name] for name in map(items.name_of, hits) if op.refresh_ttl})
         return hits
+
+    def _is_over(self, name: str, stored: Stored, rehearsal: SharedWrites | None) -> bool:
+        """An item that the original of a rehearsal has read may have expired only since."""
+        return self._expiry.is_over(name, stored) and not (rehearsal and rehearsal.had_read((self.partition, name)))
+
+    def _as_then(self, op: Op, rehearsal: SharedWrites) -> Op:
+        return items.as_then(op, rehearsal.recorded_values((self.partition, op.key)), rehearsal.time)
+
+    def corrected(self, write: Action, value: Any) -> Op:
+        """A recorded write of one item, with another value."""
+        name, old = write.ops[0].key, write.ops[0].value
+        if not isinstance(value, dict):
+            raise Refused(f"the correction of {write.id!r} must be a dict, since it is the value of the item {name!r}.")
+        put = PutOp(*items.place_of(name), from_plain(value), old.get("index"), old.get("ttl"))
+        return items.as_then(self._op(put, self._embed([put])[0]), [old], write.time)
 
     def _op(self, op: PutOp, vectors: _Vectors) -> Op:
         name = whole_text(items.key_of(op.namespace, op.key))

@@ -9,7 +9,7 @@ from unpoison.core.effects import EffectRecord
 from unpoison.core.errors import Refused
 from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.own_partitions import OTHER_STORES, READ_STAND_INS, UNATTRIBUTED, UNRECORDED_READS, in_ledger
-from unpoison.core.plans import Plan, Removal, Strategy
+from unpoison.core.plans import ConversationChange, Plan, Removal, Strategy
 from unpoison.core.progress import Progress
 from unpoison.core.recoveries import Recovery
 from unpoison.core.recovery_index import RecoveryIndex
@@ -19,6 +19,7 @@ from unpoison.core.verdicts import Entry
 from unpoison.history.positions import strides
 from unpoison.history.store import Store
 from unpoison.records import effects
+from unpoison.recovery import user_units
 from unpoison.recovery.redone import redone_for
 from unpoison.recovery.repair import Repair
 from unpoison.recovery.rulings import Ruler, Rulings
@@ -83,6 +84,8 @@ class Draft:
                 "an action named is older than UNPOISON_RETENTION_SECONDS, and is pruned; nothing was changed."
             )
         self._hold(self.closure.add(self.named), self.positions)
+        for ref, cause in rulings.drawn_in:
+            self._hold(self.closure.draw_in({ref: cause}), self.positions)
 
     def extend(self, refs: Iterable[RecordRef], recovery: Recovery) -> None:
         first, recoveries = recovery.first, self._recoveries
@@ -167,8 +170,31 @@ class Draft:
             self._describe_undo(plan, self._recoveries.by_id[self._undoing])
         else:
             self._describe_recovery(plan, self.closure)
+        is_heal = self.rulings.round is not None
+        plan.conversations = list(self._conversations(self.closure, goes_back=not is_heal and not self._undoing))
+        plan.items = user_units.item_changes(plan.changes)
+        plan.warnings += user_units.losses(plan.conversations, is_heal=is_heal)
         plan.warnings = list(dict.fromkeys([*plan.warnings, *_blind_spots(self._store)]))
         return plan
+
+    def _conversations(self, closure: Closure, *, goes_back: bool) -> Iterator[ConversationChange]:
+        edited = [
+            *closure.members.values(),
+            *(closure.exposed[ref] for ref, one in closure.revisions.items() if one.amendment),
+        ]
+        if self._undoing:
+            undone = self._recoveries.by_id[self._undoing]
+            edits: list[Edit] = [*undone.members(), *undone.amended()]
+            firsts = {one.partition: (one.shard, one.offset) for one in edits}
+            edited += self._lineage.stream(firsts.values(), self.positions)
+        for partition in dict.fromkeys(
+            one.action.partition for one in edited if user_units.is_in_conversation(one.action)
+        ):
+            entries = user_units.conversation_entries(self._store, partition, self._recoveries.horizon, self.positions)
+            shard = self._store.layout.shard_of(partition)
+            before, after = self.repair.edits_before[shard], self.repair.edits[shard]
+            if change := user_units.conversation_change(entries, before, after, goes_back=goes_back):
+                yield change
 
     def _describe_undo(self, plan: Plan, undone: Recovery) -> None:
         edits = self.repair.edits
@@ -184,7 +210,7 @@ class Draft:
             if revision.is_step:
                 (plan.amended if revision.amendment else plan.kept).append(revision.id)
                 plan.grounds[revision.id] = revision.grounds
-        plan.rehearsed = self.rulings.rehearsed
+        plan.rehearsed, plan.tools_needed = self.rulings.rehearsed, self.rulings.tools_needed
         if self.rulings.round is not None:
             plan.reasons = {identity: self.rulings.reasons.get(identity, LATE) for identity in plan.removed}
         before = self.repair.edits_before

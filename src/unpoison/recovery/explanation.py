@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from msgspec import structs
 
 from unpoison.core import prices
 from unpoison.core.commands import Target
+from unpoison.core.conversations import starts_turn
 from unpoison.core.dependence import Closure
 from unpoison.core.layout import KeyRef, Positions, RecordRef
 from unpoison.core.plans import Explanation, Spread
@@ -16,12 +17,15 @@ from unpoison.core.prices import Input, WhatIf
 from unpoison.core.progress import Progress
 from unpoison.core.reach import LINKS, REACHES, Reach
 from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.runs import number_of
 from unpoison.core.verdicts import Entry
 from unpoison.history.store import Store
 from unpoison.recovery import past
 from unpoison.recovery.heal.estimate import Estimate, Estimator
 from unpoison.recovery.rulings import Ruler, Rulings
+from unpoison.recovery.user_units import conversation_entries, cut_off, is_in_conversation
 
+_Sets = dict[Reach, dict[RecordRef, Entry]]
 _SPREADING_KEYS = 3
 _MEASURED_RECOVERIES = 20
 _MOST_COST = 1e200
@@ -47,6 +51,7 @@ class Explainer:
     rulings: Rulings
     target: Target
     progress: Progress
+    _threads: dict[str, list[Entry]] = field(default_factory=dict, init=False)
 
     def _closure(self, reach: Reach, *ignore: KeyRef) -> Closure:
         closure = Closure(
@@ -72,15 +77,30 @@ class Explainer:
             sets[reach] = _accepted(closure)
             entries = [self.recoveries.revised(entry, self.recoveries.round) for entry in closure.members.values()]
             estimates[reach] = estimator.of(entries, with_context="follows" in LINKS[reach])
-        kept = [entry.action.id for ref, entry in sets["context"].items() if ref not in sets[self.target.reach]]
+        lost = {reach: members | self._cut_off(members) for reach, members in sets.items()}
+        kept = [entry.action.id for ref, entry in sets["context"].items() if ref not in lost[self.target.reach]]
         return Explanation(
             counts={reach: len(members) for reach, members in sets.items()},
             carriers={reach: estimate.carriers for reach, estimate in estimates.items()},
             reruns={reach: len(estimate.reruns) for reach, estimate in estimates.items()},
+            turns_lost={reach: sum(map(_opens_turn, members.values())) for reach, members in lost.items()},
             exposed=kept,
             spread=self._spread(chosen) if chosen else [],
-            pricing=self._pricing(sets, estimates["context"].reruns, costs, asked),
+            pricing=self._pricing(sets, lost, estimates["context"].reruns, costs, asked),
         )
+
+    def _cut_off(self, members: dict[RecordRef, Entry]) -> dict[RecordRef, Entry]:
+        """The live actions that threads lose when they go back, whether or not they are removed."""
+        found, recoveries = dict[RecordRef, Entry](), self.recoveries
+        removed = {entry.action.id for entry in members.values()}
+        for partition in {entry.action.partition for entry in members.values() if number_of(entry.action)}:
+            if partition not in self._threads:
+                self._threads[partition] = conversation_entries(
+                    self.store, partition, recoveries.horizon, self.positions
+                )
+            lost = cut_off(self._threads[partition], removed)
+            found |= {one.ref: one for one in self._threads[partition] if one.action.id in lost}
+        return {ref: entry for ref, entry in found.items() if not recoveries.is_held(ref, recoveries.round)}
 
     def _spread(self, closure: Closure) -> list[Spread]:
         """The tree of first causes says which keys to try. Leaving each out gives the true count."""
@@ -99,9 +119,7 @@ class Explainer:
                 spread.append(Spread(*key_ref, spared))
         return sorted(spread, key=lambda key: -key.steps)
 
-    def _pricing(
-        self, sets: dict[Reach, dict[RecordRef, Entry]], reruns: list[Entry], costs: Costs, asked: WhatIf
-    ) -> prices.Pricing:
+    def _pricing(self, sets: _Sets, lost: _Sets, reruns: list[Entry], costs: Costs, asked: WhatIf) -> prices.Pricing:
         objects, recoveries = self.store.objects, self.recoveries
         failed = past.failures(objects, recoveries)
         # One that was undone and never widened was a false alarm, which says nothing of its reach.
@@ -116,7 +134,7 @@ class Explainer:
                 [Input(len(members), "counted"), _step_cost(members.values(), seconds, costs), risks[reach], failure],
                 asked,
             )
-            for reach, members in sets.items()
+            for reach, members in lost.items()
         ]
         may_leave = costs.failure_is_set or asked.failure_cost is not None
         leaving = [] if may_leave else [reach for reach in REACHES if sets["context"].keys() - sets[reach].keys()]
@@ -129,6 +147,10 @@ class Explainer:
         poison = [context[ref].action for ref in self.rulings.named if ref in context]
         followed = {entry.action.follows for entry in context.values()}
         return any(action.id in followed or "messages" in action.touched() for action in poison)
+
+
+def _opens_turn(entry: Entry) -> bool:
+    return starts_turn(entry.action) and is_in_conversation(entry.action)
 
 
 def _accepted(closure: Closure) -> dict[RecordRef, Entry]:

@@ -113,6 +113,7 @@ class Operator:
                 return self._finish_earlier_heal(call, recovery)
             call.check(recoveries)
             rulings = call.decide(recoveries, positions)
+            call.conversations.save()
             stored, identity = (
                 store_rulings(self.store, call.name, rulings),
                 call.prefix + self.store.clock.secret()[:4],

@@ -8,12 +8,14 @@ from msgspec import Struct
 from unpoison.core.action import Action
 from unpoison.core.commands import Amend, Target
 from unpoison.core.decoder import Invalid, decode
+from unpoison.core.dependence import Cause
 from unpoison.core.errors import Corrupt, Refused
 from unpoison.core.layout import Positions, RecordRef
 from unpoison.core.progress import Progress
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.revisions import Amendment, Revision
 from unpoison.core.rounds import Member
+from unpoison.core.runs import number_of
 from unpoison.core.verdicts import Entry
 from unpoison.history import sealed
 from unpoison.history.store import Store
@@ -31,7 +33,10 @@ class Rulings(Struct, kw_only=True):
     revisions: list[Revision] = []
     round: int | None = None
     """For a heal, the last round that its rehearsals knew of."""
+    drawn_in: list[tuple[RecordRef, Cause]] = []
+    """What a heal has found to be exposed, though no recorded link shows it."""
     rehearsed: int = 0
+    tools_needed: list[str] = []
     reasons: dict[str, str] = {}
     warnings: list[str] = []
 
@@ -98,6 +103,11 @@ def require_amendable(recoveries: RecoveryIndex, entry: Entry) -> None:
 
 def _amending(store: Store, recoveries: RecoveryIndex, entry: Entry, amend: Amend) -> Revision:
     require_amendable(recoveries, entry)
+    if number_of(entry.action):
+        raise Refused(
+            f"{entry.action.id!r} is a step of an attached graph, whose checkpoints an amendment would not reach; nothing "
+            "was changed. Use `heal`."
+        )
     before = recoveries.revised(entry, recoveries.round).action
     given = amend.model_dump(include={"ops", "output", "reads"}, exclude_unset=True)
     fields = {"id": before.id, "partition": before.partition, "agent": "", "ops": before.ops, "output": before.output}
@@ -130,10 +140,15 @@ class Ruler:
     def __init__(self, rulings: Rulings) -> None:
         self._by_ref = {revision.ref: revision for revision in rulings.revisions}
         self._kept = {revision.id: revision for revision in rulings.revisions if not revision.amendment}
-        self._named = set(rulings.named)
+        self._named, self._removed = set(rulings.named), rulings.reasons.keys()
+        self._is_heal = rulings.round is not None
 
     def __call__(self, entry: Entry) -> Revision | None:
         if revision := self._by_ref.get(entry.ref):
             return revision
         owner = self._kept.get(entry.action.part_of or "")
-        return Revision.of(entry, owner.grounds) if owner and entry.accepted and entry.ref not in self._named else None
+        if not entry.accepted or entry.ref in self._named or entry.action.id in self._removed:
+            return None
+        if self._is_heal and entry.action.is_from_a_person:  # It came after the heal's last look.
+            return Revision.of(entry, "person")
+        return Revision.of(entry, owner.grounds) if owner else None

@@ -11,6 +11,7 @@ from msgspec import structs
 from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.fold import ABSENT
+from unpoison.core.runs import number_of
 from unpoison.core.values import from_plain
 from unpoison.recovery.heal.scene import Scene
 from unpoison.sdk.bounds import Bounds
@@ -28,7 +29,8 @@ class HandlerPerformer:
     """Where coroutines run, for a connection that has one."""
 
     def has_handler(self, action: Action) -> bool:
-        return not action.is_from_a_framework and handler_of(self.handlers, action) is not None
+        is_own = number_of(action) is None and not action.is_store_write
+        return is_own and handler_of(self.handlers, action) is not None
 
     def perform(self, scene: Scene, correction: Any) -> Action:
         """Called in a context of its own, so what it sets there ends with it."""

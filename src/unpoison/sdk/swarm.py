@@ -32,6 +32,7 @@ from unpoison.sdk.context import Shared
 from unpoison.sdk.effects.call import as_effect
 from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.effects.definition import Callback, Definition, for_users, origin_of
+from unpoison.sdk.frameworks import Frameworks
 from unpoison.sdk.heal_options import JudgeChoice, count_of, judge_of, plain_function
 from unpoison.sdk.names import name_of
 from unpoison.sdk.options import seconds_of
@@ -60,6 +61,7 @@ class Swarm:
         self._store, self._operator, self._options = connection.store, connection.operator, connection.options
         self._close = connection.close
         self._handlers: Handlers = {}
+        self._frameworks = Frameworks()
         self._compensator = Compensator(self._store)
         self._shared = Shared(self._store, self._options, self._compensator, LiveHistories(self._store))
         self._loop: asyncio.AbstractEventLoop | None = None
@@ -239,8 +241,11 @@ class Swarm:
         if reach == "auto":
             reach = self._operator.weigh(build(Target, **target)).pricing.choice
         how = {"reach": reach, "strategy": strategy, "max_removed": max_removed, "compensate": compensate}
-        report = self._operator.carry_out(self._operator.command(Recover, **target, **how, why=why))
-        return self._compensated(report, report.recovery)
+        command = self._operator.command(Recover, **target, **how, why=why)
+        if self._frameworks.newest_first():
+            self._frameworks.require_history(self._operator.plan(build(Target, **target, reach=reach)))
+        report = self._operator.carry_out(command)
+        return self._completed(report, report.recovery)
 
     def heal(
         self,
@@ -297,6 +302,7 @@ class Swarm:
         request = HealRequest(
             target=target,
             performer=HandlerPerformer(self._shared, self._handlers, self._loop),
+            frameworks=self._frameworks.newest_first(),
             correct={name: to_plain(value, f"the correction of {name!r}") for name, value in (correct or {}).items()},
             rerun=rerun,
             same=plain_function(same, "same is a function that is not async"),
@@ -312,9 +318,10 @@ class Swarm:
             planned = structs.asdict(self._operator.plan_heal(request, progress or quiet))
             return Report(**planned, recovery="", strategy="rollback", replayed=[], seconds=0, pause_seconds=0)
         report = self._operator.heal(request, progress or quiet)
-        return self._compensated(report, report.recovery)
+        return self._completed(report, report.recovery)
 
-    def _compensated(self, report: Report, recovery: str) -> Report:
+    def _completed(self, report: Report, recovery: str) -> Report:
+        self._frameworks.settle(report)
         self._compensator.finish(recovery)
         report.effects = [for_users(self._operator.effect_now(record)) for record in report.effects]
         return report
@@ -326,7 +333,7 @@ class Swarm:
     def undo(self, recovery: str, *, why: str = "") -> Report:
         """Take a recovery back: what it removed returns, and steps that were redone for it go. Other work since stays."""
         command = self._operator.command(Undo, recovery=recovery, why=why)
-        return self._compensated(self._operator.carry_out(command), redo_group(recovery))
+        return self._completed(self._operator.carry_out(command), redo_group(recovery))
 
     def history(self) -> list[PastRecovery]:
         """Every recovery, oldest first."""

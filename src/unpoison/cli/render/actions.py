@@ -13,6 +13,7 @@ _CAUSES = {
     "parent": "used the content of {source}",
     "follows": "had {source} in its context",
     "part_of": "is part of {source}",
+    "turn": "belongs to one turn with {source}",
     "partition": "came after {source} in its partition",
     "read": "read {key} in {partition}, written by {source}",
 }

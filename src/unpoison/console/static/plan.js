@@ -12,7 +12,7 @@ const REACHES = {
   context: "Also what had it in context",
   partition: "Also all later work there",
 };
-const CAUSES = { parent: "used", follows: "followed", part_of: "is part of", partition: "came after" };
+const CAUSES = { parent: "used", follows: "followed", part_of: "is part of", partition: "came after", turn: "shares a turn with" };
 // Words, since a minus before a number would read as its sign.
 const SIDES = { "-": ["before", "removed"], "+": ["after", "added"] };
 const COMPENSATIONS = {

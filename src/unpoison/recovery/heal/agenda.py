@@ -4,14 +4,14 @@ import heapq
 import math
 from bisect import insort
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import islice
 
 from unpoison.core.layout import RecordRef, position_of
 from unpoison.core.reach import links
 from unpoison.core.verdicts import Entry
 from unpoison.recovery.heal.pages import time_of
-from unpoison.recovery.heal.scene import Past
+from unpoison.recovery.heal.past import Past
 
 _LOOKS = 64
 """How many earlier actions are looked at to find a step independent. Past that, it waits for its turn."""
@@ -63,14 +63,19 @@ class Agenda:
         queues = ([self._waiting[shard, at] for at in offsets[:count]] for shard, offsets in self._offsets.items())
         return islice(heapq.merge(*queues, key=_by_time), count)
 
-    def is_independent(self, entry: Entry, current: Entry) -> bool:
-        """Whether nothing that `entry` took in can still be changed, by `current` or by another action that waits."""
+    def is_independent(self, entry: Entry, current: Entry, own: Container[RecordRef] = ()) -> bool:
+        """Whether nothing that `entry` took in can still be changed, by `current` or by another action that waits.
+
+        `own` has the actions that are rehearsed together with it.
+        """
         seen, open_ = {entry.ref}, [entry]
         while open_:
             for source in self._sources(open_.pop(), current):
                 if source.ref in seen or source.ref in self._final:
                     continue
-                waits = source.ref in self._waiting and source.action.part_of != entry.action.id
+                waits = (
+                    source.ref in self._waiting and source.action.part_of != entry.action.id and source.ref not in own
+                )
                 if waits or source.ref == current.ref or len(seen) > _LOOKS:
                     return False
                 seen.add(source.ref)

@@ -12,17 +12,20 @@ from unpoison.core.layout import Positions
 from unpoison.core.policy import HOLDING, OPERATOR
 from unpoison.core.progress import Progress
 from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.runs import number_of
+from unpoison.core.verdicts import Entry
 from unpoison.history import sealed
 from unpoison.history.store import Store
 from unpoison.history.threads import Chains
 from unpoison.records import findings
+from unpoison.recovery.heal.conversations import Conversations
 from unpoison.recovery.heal.healed_history import HealedHistory
 from unpoison.recovery.heal.healer import Healer
 from unpoison.recovery.heal.pages import Pages
+from unpoison.recovery.heal.past import Past
 from unpoison.recovery.heal.rehearsals import Rehearsals, Savings, delete_saved
 from unpoison.recovery.heal.request import HealRequest
 from unpoison.recovery.heal.rules import Rules, takes_correction
-from unpoison.recovery.heal.scene import Past
 from unpoison.recovery.rulings import Rulings, require_amendable, rulings_of
 from unpoison.recovery.selection import some
 
@@ -31,7 +34,7 @@ class HealCall:
     def __init__(
         self, store: Store, request: HealRequest, recoveries: RecoveryIndex, positions: Positions, progress: Progress
     ) -> None:
-        self._store, self._request, self._progress = store, request, progress
+        self._store, self._request, self._positions, self._progress = store, request, positions, progress
         given = rulings_of(store, recoveries, request.target, positions, progress)
         self._kept = {revision.ref for revision in given.revisions}
         self.poison = store.lineage.entries(given.named, positions)
@@ -62,12 +65,21 @@ class HealCall:
             )
         for entry in (entry for entry in self.poison if entry.action.id in correct):
             require_amendable(recoveries, entry)
-            action = recoveries.revised(entry, recoveries.round).action
-            if action.is_from_a_framework:
+            self._require_correctable(recoveries.revised(entry, recoveries.round))
+
+    def _require_correctable(self, entry: Entry) -> None:
+        action, lineage = entry.action, self._store.lineage
+        if number_of(action):
+            if action.kind != "tool_result":
                 raise Refused(
-                    f"{action.id!r} is a step of an attached graph, which cannot be corrected. Leave out `correct`."
+                    f"{action.id!r} is a step of an attached graph, of which only a tool's result can be corrected. Leave "
+                    "out `correct`, and the step is run again."
                 )
-            if not takes_correction(action) and not self._request.performer.has_handler(action):
+        elif not self._request.performer.has_handler(action):
+            parts = [ref for ref, kind, _ in lineage.children([action.id], self._positions) if kind == "part_of"]
+            writes = (one.action for one in lineage.stream(parts, self._positions) if one.action.is_store_write)
+            ops = (*action.ops, *(op for write in writes for op in write.ops))
+            if not takes_correction(msgspec.structs.replace(action, ops=ops)):
                 raise Refused(
                     f"{action.id!r} did not write exactly one value, so there is no one place for its correction. Register "
                     f"a handler for the step {action.name!r}, which finds the correction in `step.output`."
@@ -107,4 +119,5 @@ class HealCall:
         healed, unhealed = (HealedHistory(store, recoveries, pages, named) for _ in range(2))
         past = Past(store, recoveries, pages, Chains(store.lineage), healed, unhealed, request.tools)
         rules = Rules(past, request, self.savings, self._kept)
-        return Healer(past, request, rules, self._rehearsals, named, self._progress).run()
+        self.conversations = Conversations(past, request, rules, self._rehearsals)
+        return Healer(past, request, rules, self._rehearsals, self.conversations, named, self._progress).run()

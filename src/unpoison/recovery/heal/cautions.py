@@ -4,17 +4,22 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from unpoison.core.own_partitions import APPROVALS
+from unpoison.recovery.heal.past import Past
 from unpoison.recovery.heal.rules import Decision, Rules
-from unpoison.recovery.heal.scene import Past
 from unpoison.recovery.judges.trace import traces
 from unpoison.recovery.selection import some
 
 
 def cautions(past: Past, rules: Rules, decisions: Collection[Decision]) -> Iterator[str]:
     steps = [one for one in decisions if one.entry.is_step]
-    if raised := [one for one in steps if one.rehearsal and one.rehearsal.raised]:
+    if raised := [one for one in steps if one.rehearsal and one.rehearsal.raised and not one.revision]:
         yield (
             f"the handlers of {_ids(raised)} raised an error, so those steps are removed. For the first, {raised[0].reason}"
+        )
+    if needed := tools_needed(decisions):
+        yield (
+            f"some steps need a new result of {some(needed)}, so they could not be run again. If calling those tools does "
+            "no harm, list them in `tools`."
         )
     if judged := [one for one in steps if one.revision and one.revision.grounds == "judge"]:
         yield f"{len(judged):,} of the kept actions rest on a judge's word alone. A judge can leave poison in place."
@@ -28,6 +33,10 @@ def cautions(past: Past, rules: Rules, decisions: Collection[Decision]) -> Itera
         yield f"a person approved {_ids(changed)} as it was before its amendment, and has not seen the new content."
 
 
+def tools_needed(decisions: Collection[Decision]) -> list[str]:
+    return sorted({name for one in decisions if one.rehearsal for name in one.rehearsal.tools_needed})
+
+
 def _with_stale_input(past: Past, rules: Rules, steps: list[Decision]) -> Iterator[Decision]:
     """Content may pass from one step to the next step's input through the agent's own variables."""
     withdrawn: dict[str | None, set[str]] = defaultdict(set)
@@ -39,7 +48,8 @@ def _with_stale_input(past: Past, rules: Rules, steps: list[Decision]) -> Iterat
             )
     for one in steps:
         action = one.entry.action
-        if one.revision and one.rehearsal and action.input is not None and not past.healed.is_named(one.entry.ref):
+        is_rehearsed_alone = one.rehearsal and not one.rehearsal.turn
+        if one.revision and is_rehearsed_alone and action.input is not None and not past.healed.is_named(one.entry.ref):
             marks = traces([action.input])
             if marks & poison or marks & withdrawn[action.thread]:
                 yield one

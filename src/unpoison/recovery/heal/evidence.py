@@ -4,19 +4,23 @@ from collections.abc import Container
 from typing import Any
 
 from unpoison.core.action import Action
+from unpoison.core.conversations import is_input
 from unpoison.core.fold import ABSENT
 from unpoison.core.layout import RecordRef
+from unpoison.core.runs import number_of
+from unpoison.core.store_items import content_of
 from unpoison.core.values import from_plain, from_stored
 from unpoison.core.verdicts import Entry
-from unpoison.recovery.heal.scene import Past
+from unpoison.recovery.heal.past import Past
 from unpoison.recovery.judges.evidence import ChangedInput, Work
 
 
 def work_of(action: Action) -> Work:
-    writes = [(str(op.op), op.key, None if op.op == "delete" else from_plain(op.value)) for op in action.ops]
-    return Work(
-        action.id, action.agent, action.name, action.kind, from_plain(action.input), from_plain(action.output), writes
-    )
+    ops = action.ops[:-1] if number_of(action) else action.ops
+    writes = [(str(op.op), op.key, None if op.op == "delete" else from_plain(content_of(op.value))) for op in ops]
+    # What a person has said is the input of their action, and yet what it gives out.
+    output = action.input if is_input(action) and action.output is None else action.output
+    return Work(action.id, action.agent, action.name, action.kind, from_plain(action.input), from_plain(output), writes)
 
 
 def inputs_of(past: Past, entry: Entry, exposed: Container[RecordRef]) -> tuple[list[ChangedInput], list[Any]]:
@@ -27,7 +31,7 @@ def inputs_of(past: Past, entry: Entry, exposed: Container[RecordRef]) -> tuple[
     for read in action.reads:
         before, after = (past.seen(action, read, history) for history in (past.unhealed, healed))
         for key in before | after:
-            old, new = (from_stored(side[key]) if key in side else ABSENT for side in (before, after))
+            old, new = (content_of(from_stored(side[key])) if key in side else ABSENT for side in (before, after))
             if before.get(key) != after.get(key):
                 changed.append(ChangedInput("key", key, read.partition or action.partition, old, new))
             known += [] if new is ABSENT else [new]
@@ -52,4 +56,6 @@ def inputs_of(past: Past, entry: Entry, exposed: Container[RecordRef]) -> tuple[
 
 
 def given_out(action: Action) -> list[Any]:
-    return [action.output, *(op.value for op in action.ops if op.op != "delete")]
+    ops = action.ops[:-1] if number_of(action) else action.ops
+    said = [action.input] if is_input(action) else []
+    return [*said, action.output, *(content_of(op.value) for op in ops if op.op != "delete")]

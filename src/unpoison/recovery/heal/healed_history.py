@@ -8,9 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from unpoison.core import fold
-from unpoison.core.action import Action, Op
+from unpoison.core.action import Action, Op, Read
 from unpoison.core.edits import Edit
 from unpoison.core.fold import State
+from unpoison.core.keytable import KeyTable
 from unpoison.core.layout import KeyRef, RecordRef
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.revisions import Revision
@@ -47,7 +48,8 @@ class HealedHistory:
         self._store, self._recoveries, self._pages = store, recoveries, pages
         self._standing = recoveries.edits(recoveries.round)
         self._decided: dict[RecordRef, Edit] = {}
-        self._edited: dict[KeyRef, set[int]] = defaultdict(set)
+        self._edited: KeyTable[set[int]] = KeyTable()
+        self._edited_offsets: dict[str, set[int]] = defaultdict(set)
         self._keys: dict[KeyRef, _KeyHistory] = {}
         self._names: dict[str, tuple[int, set[str]]] = {}
         self._lock = threading.RLock()
@@ -56,8 +58,10 @@ class HealedHistory:
         """Remove or amend an action, or with None take that back."""
         with self._lock:
             before = self._decided.pop(entry.ref, None)
+            self._edited_offsets[entry.action.partition].discard(entry.offset)
             if edit is not None:
                 self._decided[entry.ref] = edit
+                self._edited_offsets[entry.action.partition].add(entry.offset)
             if edit is before:
                 return
             self.changes += 1
@@ -68,7 +72,7 @@ class HealedHistory:
                 for key_ref in one.key_refs()
             ]
             for key_ref in touched:
-                self._edited[key_ref].add(entry.offset)
+                self._edited.setdefault(key_ref, set()).add(entry.offset)
                 if (key := self._keys.get(key_ref)) and entry.offset < key.start:
                     del self._keys[key_ref]
                 elif key:
@@ -83,6 +87,16 @@ class HealedHistory:
     def is_edited(self, ref: RecordRef) -> bool:
         """Whether this heal removes or amends an action."""
         return ref in self._decided
+
+    def is_edited_up_to(self, entry: Entry, *, itself: bool = True) -> bool:
+        """Whether it does so with this action, or an earlier one of the same partition."""
+        with self._lock:
+            return any(offset < entry.offset + itself for offset in self._edited_offsets[entry.action.partition])
+
+    def edited_keys(self, partition: str, read: Read) -> list[KeyRef]:
+        """Of the keys that a read covers, those that this heal may have changed."""
+        with self._lock:
+            return [(partition, key) for key, _ in self._edited.matching(partition, read)]
 
     def before(self, entry: Entry) -> Action:
         """An action as it stands without this heal."""
@@ -101,6 +115,12 @@ class HealedHistory:
         with self._lock:
             self._load(key_refs, position)
             return [self._value(key_ref, position) for key_ref in key_refs]
+
+    def value_without(self, key_ref: KeyRef, position: int, offsets: Collection[int]) -> bytes | None:
+        """As if the actions at these offsets, which only set and delete, had not written the key."""
+        while offsets and (own := [at for _, at in self.writers(key_ref, position) if at in offsets]):
+            position = own[-1]
+        return self.values([key_ref], position)[0]
 
     def under(self, partition: str, prefix: str, position: int) -> dict[str, bytes]:
         key_refs = self.keys_under(partition, prefix, position)
@@ -132,7 +152,7 @@ class HealedHistory:
                 names |= {op.key for entry in store.lineage.stream(later, now) for op in entry.action.ops}
                 names |= {key for home, key in self._recoveries.revisions.by_written_key if home == partition}
                 self._names[partition] = position, names
-            edited = (key for home, key in self._edited if home == partition)
+            edited = self._edited.partitions.get(partition, ())
             return [(partition, key) for key in sorted({*names, *edited}) if key.startswith(prefix)]
 
     def advance(self, gap: Sequence[Entry]) -> None:
@@ -154,7 +174,7 @@ class HealedHistory:
             if len(offsets) < _SHORT_HISTORY:
                 self._remember(key_ref, 0, None, end, offsets)
         if long := [one for one in wanted if one not in short or len(short[one]) >= _SHORT_HISTORY]:
-            start = min([position, *(offset for one in long for offset in self._edited.get(one, ()))])
+            start = min([position, *(offset for one in long for offset in self._edited.get(one) or ())])
             bases = rollback(store, self._recoveries, shard, long, self._standing[shard], start, logger.warning)
             for key_ref, offsets in self._offsets(long, start, end, None).items():
                 self._remember(key_ref, start, fold.to_json(bases[key_ref]), end, offsets)
@@ -166,7 +186,7 @@ class HealedHistory:
 
     def _remember(self, key_ref: KeyRef, start: int, base: bytes | None, end: int, offsets: set[int]) -> None:
         amended = (revision.offset for _, revision in self._recoveries.revisions.by_written_key.get(key_ref, ()))
-        every = sorted(at for at in {*offsets, *amended, *self._edited.get(key_ref, ())} if start <= at < end)
+        every = sorted(at for at in {*offsets, *amended, *(self._edited.get(key_ref) or ())} if start <= at < end)
         self._keys[key_ref] = _KeyHistory(start, base, end, every, (start, base))
 
     def _value(self, key_ref: KeyRef, position: int) -> bytes | None:

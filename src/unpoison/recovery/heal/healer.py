@@ -2,23 +2,23 @@
 
 from collections import Counter, defaultdict
 from functools import partial
-from typing import Any
 
-from unpoison.core import fold
-from unpoison.core.dependence import Closure
+from unpoison.core.conversations import MESSAGES
+from unpoison.core.dependence import Cause, Closure
 from unpoison.core.layout import RecordRef
 from unpoison.core.progress import Progress
-from unpoison.core.revisions import Amendment, Revision
 from unpoison.core.rounds import Member
 from unpoison.core.verdicts import Entry
 from unpoison.history.positions import strides
 from unpoison.recovery.heal.agenda import Agenda
-from unpoison.recovery.heal.cautions import cautions
+from unpoison.recovery.heal.cautions import cautions, tools_needed
+from unpoison.recovery.heal.conversations import Conversations
 from unpoison.recovery.heal.evidence import inputs_of
-from unpoison.recovery.heal.rehearsals import Rehearsals
+from unpoison.recovery.heal.parts import Parts, is_part
+from unpoison.recovery.heal.past import Past
+from unpoison.recovery.heal.rehearsals import Job, Rehearsals, StepJob
 from unpoison.recovery.heal.request import HealRequest
 from unpoison.recovery.heal.rules import Decision, Rules
-from unpoison.recovery.heal.scene import Past
 from unpoison.recovery.rulings import Rulings
 
 _MOST_CHANGES = 6
@@ -37,6 +37,7 @@ class Healer:
         request: HealRequest,
         rules: Rules,
         rehearsals: Rehearsals,
+        conversations: Conversations,
         named: list[RecordRef],
         progress: Progress,
     ) -> None:
@@ -45,8 +46,8 @@ class Healer:
         self._decisions: dict[RecordRef, Decision] = {}
         self._unsettled: set[RecordRef] = set()
         self._changes: Counter[RecordRef] = Counter()
-        self._users: dict[str, dict[RecordRef, list[Any]]] = defaultdict(dict)
-        """For each tool call and effect, the steps whose rehearsals made it again."""
+        self._conversations, self._parts = conversations, Parts(past, request, rules, self._decisions)
+        self._drawn_in: dict[RecordRef, Cause] = {}
 
     def run(self) -> Rulings:
         while True:
@@ -54,6 +55,7 @@ class Healer:
             self._rehearsals.finish()
             for ref in [ref for ref in self._decisions if ref not in closure.exposed]:
                 self._forget(self._decisions.pop(ref))
+            self._conversations.begin_pass(closure)
             if all(self._still_holds(decision, closure) for decision in list(self._decisions.values())):
                 return self._rulings(closure)
 
@@ -71,7 +73,14 @@ class Healer:
         )
         agenda = Agenda(past)
         self._progress("finding what is exposed", 0, 0)
-        agenda.add(closure.add(self._named))
+        self._conversations.begin_pass(closure)
+        self._drawn_in = {}
+        named = closure.add(self._named)
+        agenda.add(named)
+        # A rehearsal may come to a call or a write of its own that is poison, before that has had its turn.
+        for entry in named:
+            if entry.ref not in self._decisions and (decision := self._rules.outright(entry)):
+                self._adopt(decision)
         # Agents work on. Whatever they add after the last look has nobody to vouch for it, and is removed.
         for _ in range(_CATCH_UPS):
             self._visit(closure, agenda)
@@ -91,7 +100,7 @@ class Healer:
             self._progress("healing", len(closure.members) + len(closure.revisions), len(closure.exposed))
             if not agenda:
                 entries = parts.popitem()[1]  # Their step is not exposed itself.
-            elif (step := self._step_of(entry := agenda.take())) and not _is_resolved(closure, step.ref):
+            elif (step := self._parts.step_of(entry := agenda.take())) and not _is_resolved(closure, step.ref):
                 parts[step.ref].append(entry)
                 continue
             else:
@@ -100,67 +109,57 @@ class Healer:
                 decision = self._decide(entry, closure, agenda)
                 self._adopt(decision)
                 agenda.add(closure.resolve(entry, decision.revision))
+                self._draw_in(self._drawn_in_by(decision), closure, agenda)
+            if not agenda and not parts:
+                self._draw_in(self._conversations.readers(), closure, agenda)
 
-    def _step_of(self, entry: Entry) -> Entry | None:
-        """The step that a tool call, an effect or a request for approval goes with, if that was published."""
-        if not _is_part(entry) or self._rules.outright(entry):
-            return None
-        step = self._past.find(entry.action.part_of or "", entry)
-        return step if step and step.is_step else None
+    def _draw_in(self, causes: dict[RecordRef, Cause], closure: Closure, agenda: Agenda) -> None:
+        new = {ref: cause for ref, cause in causes.items() if ref not in closure.exposed}
+        self._drawn_in |= new
+        agenda.add(closure.draw_in(new))
+
+    def _drawn_in_by(self, decision: Decision) -> dict[RecordRef, Cause]:
+        entry, action = decision.entry, decision.entry.action
+        if conversation := self._conversations.of(entry):
+            return self._conversations.drawn_in(entry, conversation)
+        if decision.revision or action.kind != "tool_result" or MESSAGES not in action.touched():
+            return {}
+        calls = filter(None, (self._past.find(parent, entry) for parent in action.parents))
+        return {call.ref: Cause("turn", entry.ref) for call in calls if call.action.kind == "tool_call"}
 
     def _decide(self, entry: Entry, closure: Closure, agenda: Agenda) -> Decision:
         rules, earlier = self._rules, self._decisions.get(entry.ref)
         if self._changes[entry.ref] >= _MOST_CHANGES:
             self._unsettled.add(entry.ref)
             return Decision(entry, reason="it does not settle: its result keeps changing what it reads")
+        look_ahead = partial(self._look_ahead, entry, agenda)
+        if not is_part(entry) and (conversation := self._conversations.of(entry)):
+            conversation.reopen(entry)
+            return self._conversations.decide(entry, conversation, earlier, look_ahead)
         if decision := rules.outright(entry):
             return earlier if earlier and earlier.revision == decision.revision else decision
-        if _is_part(entry):
-            return self._decide_part(entry)
+        if is_part(entry):
+            return self._parts.decide(entry, closure.exposed)
         if not rules.is_rehearsed(entry):
             return rules.judged(entry, closure.exposed, earlier)
-        rehearsal = self._rehearsals.result(self._past, entry, partial(self._look_ahead, entry, agenda))
+        rehearsal = self._rehearsals.result(StepJob(entry, self._past, self._request), look_ahead)
         return earlier if earlier and earlier.rehearsal is rehearsal else rules.rehearsed(entry, rehearsal)
 
-    def _decide_part(self, entry: Entry) -> Decision:
-        action, step = entry.action, self._step_of(entry)
-        decided = self._decisions.get(step.ref) if step else None
-        revision = decided.revision if decided else None
-        if made := self._users.get(action.id):
-            before, results = self._past.healed.before(entry), [one for result in made.values() for one in result]
-            if results and revision and revision.amendment and not fold.same(before.output, results[0]):
-                return Decision(
-                    entry, Revision.of(entry, "rerun", amendment=Amendment.of(action, before, (), results[0]))
-                )
-            if revision or action.effect:
-                return Decision(entry, Revision.of(entry, "rerun"))
-        if step and self._past.healed.after(step):
-            # An amended step has only the calls and the effects that it made again.
-            dropped = decided and decided.rehearsal and (action.effect or action.is_tool_call)
-            if not (dropped and revision and revision.amendment):
-                return Decision(entry, Revision.of(entry, revision.grounds if revision else "rerun"))
-            return Decision(entry, reason="its step no longer makes this call")
-        return Decision(entry, reason="its step is removed, or never ended")
-
     def _look_ahead(self, current: Entry, agenda: Agenda) -> None:
-        past, rehearsals = self._past, self._rehearsals
+        rehearsals, rules = self._rehearsals, self._rules
         for entry in agenda.upcoming(_LOOK_AHEAD * self._request.workers) if rehearsals.has_room() else ():
+            job: Job | None = self._conversations.job_ahead(entry, current, agenda)
             if (
                 not rehearsals.is_started(entry)
-                and self._rules.outright(entry) is None
-                and self._rules.is_rehearsed(entry)
-                and self._own_calls_are_decided(entry)
+                and rules.outright(entry) is None
+                and rules.is_rehearsed(entry)
                 and agenda.is_independent(entry, current)
-                and rehearsals.saved(past, entry) is None
             ):
-                rehearsals.start(past, entry)
+                job = StepJob(entry, self._past, self._request)
+            if job and rehearsals.saved(job) is None:
+                rehearsals.start(job)
                 if not rehearsals.has_room():
                     return
-
-    def _own_calls_are_decided(self, entry: Entry) -> bool:
-        """A step's other parts wait for it, but it must wait for the correction of one that is poison."""
-        parts = (self._past.find(one, entry) for one in entry.action.parents if one.startswith(f"{entry.action.id}/"))
-        return all(part.ref in self._decisions for part in parts if part and self._past.healed.is_named(part.ref))
 
     def _adopt(self, decision: Decision) -> None:
         entry, revision = decision.entry, decision.revision
@@ -174,10 +173,7 @@ class Healer:
             return
         self._changes[entry.ref] += 1
         self._decisions[entry.ref] = decision
-        for part in earlier.rehearsal.parts if earlier and earlier.rehearsal else ():
-            self._users[part].pop(entry.ref, None)
-        for part, result in decision.rehearsal.parts.items() if decision.rehearsal else ():
-            self._users[part][entry.ref] = result
+        self._parts.note(decision, earlier)
         member = Member.of(entry)
         self._past.healed.edit(
             entry, (revision if revision.amendment else None) if revision else member if entry.accepted else None
@@ -185,22 +181,27 @@ class Healer:
         self._rules.note(entry)
 
     def _forget(self, decision: Decision) -> None:
-        """The action is no longer exposed. An effect that it had used from the start is still in use."""
+        """The action is no longer exposed."""
         entry = decision.entry
-        for part in decision.rehearsal.parts if decision.rehearsal else ():
-            if part not in entry.action.parents:
-                self._users[part].pop(entry.ref, None)
+        self._parts.forget(decision)
         self._past.healed.edit(entry, None)
         self._rules.note(entry)
 
     def _still_holds(self, decision: Decision, closure: Closure) -> bool:
         entry, rules = decision.entry, self._rules
-        if entry.ref in self._unsettled or rules.outright(entry):
+        if entry.ref in self._unsettled:
             return True
-        if _is_part(entry):
-            return self._decide_part(entry).revision == decision.revision
+        if not is_part(entry) and (conversation := self._conversations.of(entry)):
+            now = self._conversations.decide(entry, conversation, decision, lambda: None)
+            return now.revision == decision.revision and now.rehearsal == decision.rehearsal
+        if rules.outright(entry):
+            return True
+        if is_part(entry):
+            return self._parts.decide(entry, closure.exposed).revision == decision.revision
         if rules.is_rehearsed(entry):
             return decision.rehearsal is not None and self._past.still_holds(entry, dict(decision.rehearsal.asked))
+        if decision.revision and rules.goes_with_another(entry):
+            return False
         if decision.judged is not None:
             return inputs_of(self._past, entry, closure.exposed)[0] == decision.judged
         return decision.rehearsal is None
@@ -211,14 +212,12 @@ class Healer:
             named=self._named,
             revisions=list(closure.revisions.values()),
             round=self._past.recoveries.round,
-            rehearsed=sum(one.rehearsal is not None for one in decisions),
+            drawn_in=list(self._drawn_in.items()),
+            rehearsed=len({id(one.rehearsal) for one in decisions if one.rehearsal}),
+            tools_needed=tools_needed(decisions),
             reasons={one.entry.action.id: one.reason for one in decisions if one.entry.is_step and not one.revision},
-            warnings=list(cautions(self._past, self._rules, decisions)),
+            warnings=[*cautions(self._past, self._rules, decisions), *self._conversations.cautions()],
         )
-
-
-def _is_part(entry: Entry) -> bool:
-    return entry.action.is_tool_call or (entry.action.part_of is not None and not entry.is_step)
 
 
 def _is_resolved(closure: Closure, ref: RecordRef) -> bool:

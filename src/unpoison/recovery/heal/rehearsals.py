@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -17,14 +18,36 @@ from unpoison.core.layout import RecordRef
 from unpoison.core.verdicts import Entry
 from unpoison.history import sealed
 from unpoison.history.store import Store
+from unpoison.recovery.heal.framework import OtherWay
+from unpoison.recovery.heal.past import Past, Question
 from unpoison.recovery.heal.request import HealRequest
-from unpoison.recovery.heal.scene import Past, Question, Scene
+from unpoison.recovery.heal.scene import Scene
 from unpoison.recovery.rulings import HEALS
 
 _QUICK_SECONDS = 0.005
 """Beside a rehearsal that takes less, looking for others to run would cost more than it saves."""
 _ERROR_CHARACTERS = 300
 _ATTEMPTS = 5
+
+
+class PlayedStep(Struct, array_like=True):
+    output: Any
+    reads: tuple[Read, ...]
+    ops: tuple[Op, ...]
+
+
+class PlayedTurn(Struct, omit_defaults=True, dict=True):
+    """The rehearsal of a whole turn of a conversation."""
+
+    steps: dict[str, PlayedStep] = {}
+    """By the id of the recorded action whose place each takes."""
+    standing: list[str] = []
+    """The ids of those that were not run again, and stay."""
+    warnings: list[str] = []
+    packed: bytes | None = None
+    """The thread's state after it. Without this, the rehearsal cannot be saved."""
+    state: ClassVar[Any] = None
+    """The same, for a rehearsal that this process has run."""
 
 
 class Rehearsal(Struct, kw_only=True, omit_defaults=True):
@@ -38,6 +61,43 @@ class Rehearsal(Struct, kw_only=True, omit_defaults=True):
     obstacle: str | None = None
     """Why the step can be neither kept nor amended."""
     raised: bool = False
+    writes: dict[str, tuple[Op, ...]] = {}
+    """By id, the recorded writes to a framework's Store that are still made, each with its ops."""
+    tools_needed: list[str] = []
+    basis: str = ""
+    turn: PlayedTurn | None = None
+
+
+class Job(Protocol):
+    """A rehearsal to run."""
+
+    entry: Entry
+    past: Past
+    basis: str
+    """The digest of all that it starts from, beside the answers of its scene."""
+
+    def new_scene(self) -> Scene: ...
+
+    def perform(self, scene: Any, rehearsal: Rehearsal) -> None: ...
+
+
+@dataclass
+class StepJob:
+    entry: Entry
+    past: Past
+    request: HealRequest
+    basis: str = ""
+
+    def new_scene(self) -> Scene:
+        return Scene(self.past, self.entry, self.past.healed.before(self.entry))
+
+    def perform(self, scene: Scene, rehearsal: Rehearsal) -> None:
+        is_named, identity = self.past.healed.is_named(self.entry.ref), self.entry.action.id
+        action = self.request.performer.perform(
+            scene, self.request.correct.get(identity, ABSENT) if is_named else ABSENT
+        )
+        rehearsal.ops, rehearsal.output, rehearsal.reads = action.ops, action.output, action.reads
+        rehearsal.parents = tuple(one for one in (*action.parents, *scene.parents) if one not in scene.action.parents)
 
 
 class _Saved(Struct, kw_only=True):
@@ -89,18 +149,19 @@ class Rehearsals:
         self._pool = ThreadPoolExecutor(request.workers, "unpoison-rehearsal")
         self._running: dict[RecordRef, tuple[Future[Rehearsal], int]] = {}
 
-    def result(self, past: Past, entry: Entry, look_ahead: Callable[[], None]) -> Rehearsal:
+    def result(self, job: Job, look_ahead: Callable[[], None]) -> Rehearsal:
         """A rehearsal whose reads all hold in the healed history. While one runs, `look_ahead` may `start` others."""
+        past, entry = job.past, job.entry
         for _ in range(_ATTEMPTS):
             if entry.ref not in self._running:
-                if found := self.saved(past, entry):
+                if found := self.saved(job):
                     return found
                 if not self._is_affordable():
                     raise Refused(
                         f"the budget of {self.started:,} rehearsals is spent, and the heal needs more; nothing was changed. "
                         "They are saved, so another call goes on from here."
                     )
-                self.start(past, entry)
+                self.start(job)
             future, changes = self._running[entry.ref]
             wait([future], _QUICK_SECONDS)
             while not future.done():
@@ -108,13 +169,14 @@ class Rehearsals:
                 wait([one for one, _ in self._running.values() if not one.done()], 1, "FIRST_COMPLETED")
             del self._running[entry.ref]
             self._savings.rehearsals[entry.ref].append(rehearsal := future.result())
-            if changes == past.healed.changes or past.still_holds(entry, dict(rehearsal.asked)):
+            if (changes == past.healed.changes and rehearsal.basis == job.basis) or _holds(job, rehearsal):
                 return rehearsal
         return Rehearsal(ref=entry.ref, obstacle="what it reads keeps changing")
 
-    def saved(self, past: Past, entry: Entry) -> Rehearsal | None:
-        found = reversed(self._savings.rehearsals.get(entry.ref, ()))
-        return next((one for one in found if past.still_holds(entry, dict(one.asked))), None)
+    def saved(self, job: Job) -> Rehearsal | None:
+        return next(
+            (one for one in reversed(self._savings.rehearsals.get(job.entry.ref, ())) if _holds(job, one)), None
+        )
 
     def _is_affordable(self) -> bool:
         return self._request.budget is None or self.started < self._request.budget
@@ -127,33 +189,32 @@ class Rehearsals:
     def is_started(self, entry: Entry) -> bool:
         return entry.ref in self._running
 
-    def start(self, past: Past, entry: Entry) -> None:
+    def start(self, job: Job) -> None:
         self.started += 1
-        changes = past.healed.changes
-        self._running[entry.ref] = self._pool.submit(copy_context().run, self._rehearse, past, entry), changes
+        changes = job.past.healed.changes
+        self._running[job.entry.ref] = self._pool.submit(copy_context().run, self._rehearse, job), changes
 
-    def _rehearse(self, past: Past, entry: Entry) -> Rehearsal:
-        scene, rehearsal = Scene(past, entry), Rehearsal(ref=entry.ref)
-        correction = self._request.correct.get(entry.action.id, ABSENT) if past.healed.is_named(entry.ref) else ABSENT
+    def _rehearse(self, job: Job) -> Rehearsal:
+        scene, rehearsal = job.new_scene(), Rehearsal(ref=job.entry.ref, basis=job.basis)
         try:
-            action = self._request.performer.perform(scene, correction)
-        except (Unavailable, TimeoutError, ConnectionError) as error:
-            # An outage says nothing about the step, and must not cost it its place.
-            raise Unavailable(
-                f"the rehearsal of {entry.action.id!r} met an outage ({_described(error)}); nothing was changed. Try again."
-            ) from error
+            job.perform(scene, rehearsal)
+        except OtherWay:
+            return self._rehearse(job)
         except Exception as error:
+            if _is_outage(error):
+                # An outage says nothing about the step, and must not cost it its place.
+                raise Unavailable(
+                    f"the rehearsal of {job.entry.action.id!r} met an outage ({_described(error)}); nothing was changed. "
+                    "Try again."
+                ) from error
             rehearsal.obstacle, rehearsal.raised = f"its handler raised {_described(error)}", scene.obstacle is None
-        else:
-            rehearsal.ops, rehearsal.output, rehearsal.reads = action.ops, action.output, action.reads
-            rehearsal.parents = tuple(
-                one for one in (*action.parents, *scene.parents) if one not in scene.action.parents
-            )
         if scene.outage:
             raise scene.outage
+        rehearsal.writes, rehearsal.tools_needed = scene.placed_writes(), scene.tools_needed
         rehearsal.asked, rehearsal.parts = list(scene.asked.items()), scene.parts
         rehearsal.obstacle = scene.obstacle or rehearsal.obstacle
-        if not rehearsal.raised:  # The next call may come with a mended handler.
+        # After an error, the next call may come with a mended handler.
+        if not rehearsal.raised and (rehearsal.obstacle or rehearsal.turn is None or rehearsal.turn.packed):
             self._savings.save(rehearsal)
         return rehearsal
 
@@ -166,6 +227,20 @@ class Rehearsals:
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+
+def _holds(job: Job, rehearsal: Rehearsal) -> bool:
+    return rehearsal.basis == job.basis and job.past.still_holds(job.entry, dict(rehearsal.asked))
+
+
+def _is_outage(error: Exception) -> bool:
+    """Each model's client has errors of its own, which share only their names and the HTTP status."""
+    status = getattr(error, "status_code", None)
+    names = " ".join(kind.__name__ for kind in type(error).__mro__)
+    is_busy = isinstance(status, int) and (status in (408, 429) or status >= 500)
+    return (
+        isinstance(error, Unavailable) or is_busy or any(word in names for word in ("Timeout", "Connect", "RateLimit"))
+    )
 
 
 def _described(error: Exception) -> str:

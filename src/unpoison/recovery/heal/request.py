@@ -1,11 +1,12 @@
 """What a heal is asked to do, and the agents' code that it may run."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from unpoison.core.action import Action
 from unpoison.core.commands import Target
+from unpoison.recovery.heal.framework import Framework
 from unpoison.recovery.heal.scene import Scene
 from unpoison.recovery.judges.evidence import Evidence, Work
 
@@ -29,6 +30,7 @@ class Performer(Protocol):
 class HealRequest:
     target: Target
     performer: Performer
+    frameworks: Sequence[Framework] = ()
     correct: Mapping[str, Any] = field(default_factory=dict)
     """By id, as JSON values."""
     rerun: bool = True

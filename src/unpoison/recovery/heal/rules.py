@@ -1,21 +1,28 @@
 """The decision on one exposed action. The first rule that applies decides."""
 
-from collections.abc import Callable, Container
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import msgspec
 
+from unpoison.client import producer
+from unpoison.core import fold
 from unpoison.core.action import Action, Op
+from unpoison.core.conversations import MESSAGES, is_input, is_summary, makes_calls
 from unpoison.core.errors import Refused
 from unpoison.core.layout import RecordRef
 from unpoison.core.revisions import Amendment, Revision
+from unpoison.core.runs import number_of, numbering
+from unpoison.core.store_items import content_of
 from unpoison.core.values import from_plain
 from unpoison.core.verdicts import Entry
 from unpoison.history import sealed
 from unpoison.recovery.heal.evidence import given_out, inputs_of, work_of
+from unpoison.recovery.heal.past import Past
 from unpoison.recovery.heal.rehearsals import Rehearsal, Savings
 from unpoison.recovery.heal.request import HealRequest
-from unpoison.recovery.heal.scene import Past
 from unpoison.recovery.judges.evidence import ChangedInput, Evidence, Work
 from unpoison.recovery.judges.trace import traces
 
@@ -36,9 +43,20 @@ class Rules:
         self._past, self._request, self._savings, self._kept = past, request, savings, kept
         self._corrections = [from_plain(value) for value in request.correct.values()]
         self._edited: dict[RecordRef, Work] = {}
+        self._version = past.store.clock.secret()[:8]
+        self._poison: dict[RecordRef, Entry] = {}
+        self._suspects: tuple[int, frozenset[str]] = -1, frozenset()
+        self._lost_results: dict[str, set[RecordRef]] = defaultdict(set)
+        """By the id of a chat's call."""
 
     def note(self, entry: Entry) -> None:
         """After a decision on an action has been made or taken back."""
+        healed, action = self._past.healed, entry.action
+        step = self._past.find(action.part_of, entry) if action.is_store_write and action.part_of else None
+        if healed.is_named(entry.ref) or (step and healed.is_named(step.ref)):
+            self._poison[entry.ref] = entry
+        for call in action.parents if action.kind == "tool_result" and MESSAGES in action.touched() else ():
+            (self._lost_results[call].discard if healed.after(entry) else self._lost_results[call].add)(entry.ref)
         if entry.is_step and self._past.healed.is_edited(entry.ref):
             if self._request.judge and entry.ref not in self._edited:
                 self._edited[entry.ref] = work_of(self._past.healed.before(entry))
@@ -51,10 +69,10 @@ class Rules:
         if past.healed.is_named(entry.ref):
             if action.id not in self._request.correct:
                 return Decision(entry, reason="it is poison, and was given no correction")
-            return None if self.is_rehearsed(entry) else self._corrected(entry)
+            return None if self.is_rehearsed(entry) else self.corrected(entry, self._request.correct[action.id])
         if not entry.accepted or past.recoveries.is_held(entry.ref, past.recoveries.round):
             return Decision(entry, reason="another recovery holds it out already")
-        if entry.ref in self._kept:
+        if self.is_kept(entry):
             return Decision(entry, Revision.of(entry, "operator"))
         if action.is_from_a_person:
             return Decision(entry, Revision.of(entry, "person"))
@@ -68,13 +86,44 @@ class Rules:
             return self._request.rerun or not takes_correction(action)
         return self._request.rerun and self._stale_parent(entry) is None
 
-    def _corrected(self, entry: Entry) -> Decision:
-        before, value = self._past.healed.before(entry), self._request.correct[entry.action.id]
-        ops = [Op(op.op, op.key, value) for op in before.ops]
-        output = None if ops and before.output is None else value
-        return Decision(
-            entry, Revision.of(entry, "operator", amendment=Amendment.of(entry.action, before, ops, output))
-        )
+    def is_kept(self, entry: Entry) -> bool:
+        return entry.ref in self._kept
+
+    def corrected(self, entry: Entry, value: Any) -> Decision:
+        before, ops, output = self._past.healed.before(entry), [], value
+        if before.is_store_write:
+            writes = (framework.corrected_write(before, value) for framework in self._request.frameworks)
+            if (op := next(filter(None, writes), None)) is None:
+                raise Refused(
+                    f"{before.id!r} wrote to the Store of a graph that is not attached here, so it cannot be corrected; "
+                    "nothing was changed. Attach the graph to this connection first."
+                )
+            ops, output = (
+                list(producer.as_stored(self._past.store, msgspec.structs.replace(before, ops=(op,))).ops),
+                None,
+            )
+        elif not number_of(before):
+            ops = [Op(op.op, op.key, _in_place_of(op, value)) for op in before.ops]
+            output = None if ops and before.output is None else value
+        return Decision(entry, Revision.of(entry, "operator", amendment=self.amendment(entry, ops, output)))
+
+    def amendment(self, entry: Entry, ops: Sequence[Op], output: Any) -> Amendment:
+        """A framework's action keeps its number, in a new version, which tells its thread that the saved state is stale."""
+        before = self._past.healed.before(entry)
+        if numbered := number_of(before):
+            ops = [*ops, numbering(numbered.run, numbered.number.number, numbered.number.after, self._version)]
+        return Amendment.of(entry.action, before, ops, output)
+
+    def suspects(self) -> frozenset[str]:
+        """The numbers, ids and phrases that only the poison has given out."""
+        past = self._past
+        if self._suspects[0] != len(self._poison):
+            keys = [(one, (one.action.partition, key)) for one in self._poison.values() for key in one.action.touched()]
+            right = (past.healed.values([key_ref], one.offset + 1)[0] for one, key_ref in keys)
+            known = traces([content_of(fold.from_json(data)) for data in right if data])
+            marks = frozenset[str]().union(*map(self.withdrawn, self._poison.values()))
+            self._suspects = len(self._poison), marks - known
+        return self._suspects[1]
 
     def _stale_parent(self, entry: Entry) -> str | None:
         """A rehearsal gets the recorded input. If that came from a parent that is repaired, it would repeat the poison."""
@@ -89,7 +138,8 @@ class Rules:
     def withdrawn(self, entry: Entry) -> frozenset[str]:
         """The numbers, ids and phrases that an action gave out, and no longer does."""
         before, after = self._past.healed.before(entry), self._past.healed.after(entry)
-        return traces(given_out(before)) - traces([before.input, *(given_out(after) if after else ())])
+        taken_in = None if is_input(before) else before.input
+        return traces(given_out(before)) - traces([taken_in, *(given_out(after) if after else ())])
 
     def rehearsed(self, entry: Entry, rehearsal: Rehearsal) -> Decision:
         named, before = self._past.healed.is_named(entry.ref), self._past.healed.before(entry)
@@ -100,7 +150,7 @@ class Rules:
         if rehearsal.obstacle:
             return Decision(entry, None, rehearsal.obstacle, rehearsal)
         amendment: Amendment | None = Amendment.of(entry.action, before, rehearsal.ops, rehearsal.output)
-        if amendment and not named and not self._drops_effects(entry, rehearsal):
+        if amendment and not named and not self.drops_effects(entry, rehearsal):
             after = msgspec.structs.replace(before, ops=rehearsal.ops, output=rehearsal.output)
             same = self._request.same
             if not (amendment.changed_keys or amendment.changed_output) or (
@@ -110,7 +160,7 @@ class Rules:
         revision = Revision.of(entry, "rerun", amendment=amendment, reads=rehearsal.reads, parents=rehearsal.parents)
         return Decision(entry, revision, rehearsal=rehearsal)
 
-    def _drops_effects(self, entry: Entry, rehearsal: Rehearsal) -> bool:
+    def drops_effects(self, entry: Entry, rehearsal: Rehearsal) -> bool:
         """Then the step differs, whatever it writes."""
         past, action = self._past, entry.action
         others = (past.find(parent, entry) for parent in action.parents if parent not in rehearsal.parts)
@@ -123,16 +173,34 @@ class Rules:
             for one in others
         )
 
-    def judged(self, entry: Entry, exposed: Container[RecordRef], earlier: Decision | None) -> Decision:
-        """For an action that is not rehearsed."""
+    def goes_with_another(self, entry: Entry) -> str | None:
+        """Why a conversation cannot keep an action, whatever a judge would say."""
+        past, action = self._past, entry.action
+        if action.kind == "tool_call" and self._lost_results.get(action.id):
+            return "the result of its call is removed"
+        if action.kind == "tool_result" and not action.is_tool_call:
+            parents = filter(None, (past.find(one, entry) for one in (*action.parents, action.follows) if one))
+            if any(makes_calls(one.action) and past.healed.after(one) is None for one in parents):
+                return "its call is removed"
+        if is_summary(action) and past.healed.is_edited_up_to(entry, itself=False):
+            return "it sums up messages of which some are repaired"
+        return None
+
+    def judged(
+        self, entry: Entry, exposed: Container[RecordRef], earlier: Decision | None, obstacle: str | None = None
+    ) -> Decision:
+        """For an action that is not rehearsed, or whose turn's rehearsal has met an `obstacle`."""
         past, judge = self._past, self._request.judge
         if judge is None or not entry.is_step:
-            return Decision(entry, reason=self._why_not_rehearsed(entry))
+            reason = f"{obstacle}, and there is no judge" if obstacle else self._why_not_rehearsed(entry)
+            return Decision(entry, reason=reason)
+        if why := self.goes_with_another(entry):
+            return Decision(entry, reason=why)
         changed, known = inputs_of(past, entry, exposed)
         if earlier and earlier.judged == changed:
             return earlier
-        poison = [work for ref, work in self._edited.items() if past.healed.is_named(ref)]
-        removed = [work for ref, work in self._edited.items() if ref != entry.ref and not past.healed.is_named(ref)]
+        poison = [work for ref, work in self._edited.items() if ref in self._poison]
+        removed = [work for ref, work in self._edited.items() if ref != entry.ref and ref not in self._poison]
         evidence = Evidence(work_of(past.healed.before(entry)), poison, removed, changed, known + self._corrections)
         keep = self._verdict(judge, evidence)
         return Decision(
@@ -154,6 +222,14 @@ class Rules:
         if self._request.performer.has_handler(entry.action) and (parent := self._stale_parent(entry)):
             return f"its recorded input holds content of {parent!r} that is repaired, so a rehearsal would repeat it"
         return "it has no handler, and there is no judge"
+
+
+def _in_place_of(op: Op, correction: Any) -> Any:
+    """A chat's message keeps its role and its ids, unless a whole message is given."""
+    is_message = op.key == MESSAGES and isinstance(op.value, dict) and "role" in op.value
+    if is_message and not (isinstance(correction, dict) and "role" in correction):
+        return {**op.value, "content": correction}
+    return correction
 
 
 def takes_correction(action: Action) -> bool:

@@ -3,12 +3,15 @@
 These are functions, since a method of `Swarm` or `Step` would be public for ever.
 """
 
-from collections.abc import Callable, Iterable
+import asyncio
+from collections.abc import Callable, Hashable, Iterable
 
 from unpoison.client.reader import read_key
 from unpoison.core.action import Action
 from unpoison.core.errors import Refused
 from unpoison.history.store import Store
+from unpoison.recovery.heal.framework import Framework
+from unpoison.recovery.heal.shared_writes import SharedWrites
 from unpoison.sdk.aio import AsyncSwarm
 from unpoison.sdk.current import FINDERS, find_step
 from unpoison.sdk.recorder.steps import RecordedStep
@@ -27,6 +30,20 @@ def swarm_of(given: Swarm | AsyncSwarm, needed_by: str) -> Swarm:
 def store_of(swarm: Swarm) -> Store:
     """The swarm's log, view and objects."""
     return swarm._store
+
+
+def loop_of(swarm: Swarm) -> asyncio.AbstractEventLoop | None:
+    """Where the user's coroutines run, for a connection from `connect_async`."""
+    return swarm._loop
+
+
+def add_framework(swarm: Swarm, identity: Hashable, framework: Framework) -> None:
+    """Let the swarm's heals and recoveries reach a framework's threads."""
+    swarm._frameworks.add(identity, framework)
+
+
+def drop_framework(swarm: Swarm, identity: Hashable) -> None:
+    swarm._frameworks.drop(identity)
 
 
 def add_finder(find: Callable[[], BaseStep | None]) -> None:
@@ -60,6 +77,11 @@ def record_scan(step: BaseStep, partition: str, prefix: str) -> None:
     step._record(partition, read_key(step._store, (partition, prefix))[0], None, prefix)
 
 
+def rehearsed_writes(step: BaseStep | None) -> SharedWrites | None:
+    """If the step is a rehearsal, where it reads a framework's Store, and where `publish_write` puts its writes."""
+    return step._scene.writes if step and step._scene else None
+
+
 def refuse_in_rehearsal(step: BaseStep, why: str) -> None:
     """If the step is a rehearsal, end it as one that cannot be done."""
     if step._scene:
@@ -74,6 +96,10 @@ def record_search(step: BaseStep, partition: str, prefix: str, token: str, searc
 def publish_write(step: BaseStep, action: Action) -> None:
     """Publish a write now, as a part of the step and under its agent and name, and wait until it is accepted."""
     action.agent, action.name = step._action.agent, step._action.name
+    if step._scene:
+        if not (isinstance(step, RecordedStep) and step.is_sequel):
+            step._scene.writes.write(action)
+        return
     (step.write if isinstance(step, RecordedStep) else step._publish_beside)(action)
 
 

@@ -9,6 +9,7 @@ from unpoison.core.errors import Refused, Tainted, UnpoisonError
 from unpoison.core.runs import Need, numbering
 from unpoison.core.verdicts import Verdict
 from unpoison.history.store import Store
+from unpoison.recovery.heal.scene import Scene
 from unpoison.sdk.recorder.needs import NOT_HEALED, NeedChecker, round_of
 
 _PATIENCE_SECONDS = 0.1
@@ -113,3 +114,23 @@ class Outbox:
     def tainted(self, why: str) -> Tainted:
         """The error with which to stop the run."""
         return Tainted(f"the thread {self._thread!r} was stopped: {why}. {self._advice}")
+
+
+class RehearsalOutbox(Outbox):
+    """Collects the actions of a rehearsal. The run stops as soon as the scene has met an obstacle."""
+
+    def __init__(self, store: Store, partition: str, scene: Scene, actions: list[Action]) -> None:
+        super().__init__(store, partition, "", "")
+        self._scene, self._actions = scene, actions
+
+    def add(self, action: Action) -> None:
+        if not self._scene.obstacle:
+            self._actions.append(action)
+
+    def send(self, *, wait: bool = False) -> None:
+        """Only a step that has something to publish beside itself sends."""
+        raise self._scene.refuse_publishing()
+
+    def check(self) -> None:
+        if self._scene.obstacle:
+            raise self._scene.stop(self._scene.obstacle)

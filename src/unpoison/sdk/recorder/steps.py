@@ -15,6 +15,9 @@ from unpoison.sdk.step import BaseStep, Node, timestamp
 class RecordedStep(Node):
     """Made by `Recorder.begin`, and ended by `close` or `discard`. An adapter subclasses it to keep notes of its own."""
 
+    is_sequel = False
+    """A rehearsal does not wait for background work, and drops what that writes."""
+
     def __init__(self, context: ThreadContext, action: Action, outbox: Outbox) -> None:
         super().__init__(context, action)
         self.action = action
@@ -97,6 +100,7 @@ class RecordedStep(Node):
         """For work that goes on after the step has ended. It never ends, and what it publishes is a part of this step."""
         sequel = type(self)(self._context, structs.replace(self._action), self._outbox)
         sequel.inherit(self)
+        sequel.is_sequel, sequel._scene = True, self._scene
         return sequel
 
     def discard(self) -> list[str]:
