@@ -19,6 +19,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 import unpoison
+from langgraph_adapter.heal import shop as graphs
 from support.paths import ROOT
 from support.shop import Shop
 from support.worlds import action, eventually
@@ -230,6 +231,28 @@ def test_a_heal_is_priced_shown_and_undone(embedded, page):
     confirm(page, "Undo")
     expect(page.get_by_text("Restored 1 action, and took back 2 amendments")).to_be_visible()
     assert embedded.swarm.state() == poisoned
+
+
+def test_a_graph_s_plan_and_report_start_with_its_conversations(embedded, page):
+    desk = graphs.Shop(embedded.swarm)
+    desk.say(*graphs.STORY)
+    page.goto(start(embedded).url)
+    page.get_by_label("Action id").fill(desk.poison())
+    press(page, "Plan")
+    expect(page.locator(".reach[value=only]")).to_contain_text("4 turns lost")
+    expect(page.get_by_text("Loses 4 turns of conversation")).to_be_visible()
+    expect(page.locator("main section h2").first).to_contain_text("Conversations")
+    expect(region(page, "Conversations")).to_contain_text("again $")
+    expect(region(page, "Answers that people were given")).to_contain_text(f"goneDone: {graphs.WRONG}")
+    shot(page, "conversations")
+
+    desk.heal(tools=["note"])
+    page.reload()
+    region(page, "Recoveries").get_by_role("button").press("Enter")
+    expect(region(page, "Conversations")).to_contain_text("Of 6 turns, 0 lost and 3 changed")
+    expect(region(page, "Answers that people were given")).to_contain_text(f"afterDone: {graphs.RIGHT}")
+    expect(region(page, "Store items")).to_contain_text(f'after.text: "{graphs.RIGHT}"')
+    shot(page, "conversations-healed")
 
 
 def test_signing_in_approving_rejecting_and_dismissing(make_world, page):

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 _POLL_SECONDS = 0.25
 _WARNINGS = 20
-_LISTS = ("steps", "restored", "amended", "kept", "left", "changes", "effects")
+_LISTS = ("steps", "restored", "amended", "kept", "left", "conversations", "items", "changes", "effects")
 """Those of a plan that the page can leaf through."""
 
 
@@ -52,6 +52,8 @@ def _shown(plan: Plan, **more: Any) -> _Result:
         "removed": len(plan.removed),
         **{name: len(getattr(plan, name)) for name in _LISTS},
         "rehearsed": plan.rehearsed,
+        "answers": sum(len(change.answers) for change in plan.conversations),
+        "turns_lost": sum(change.turns_lost for change in plan.conversations),
         "irreversible": sum(not record.reversible for record in plan.effects),
         "warnings": plan.warnings[:_WARNINGS],
         "spread": spread.drawing(),
@@ -96,7 +98,7 @@ class Api:
                 if not job.ended:
                     return {"progress": job.progress}
                 return {"result": job.result.summary} if job.result else {"error": job.error}
-            case ["jobs", identity, name] if name in _LISTS:
+            case ["jobs", identity, name] if name in (*_LISTS, "answers"):
                 if (result := self._jobs.get(identity).result) and result.plan:
                     return self._lists.of_plan(name, result.plan, result.boxes, query)
             case ["jobs", identity, "changes", number] if number.isdecimal() and len(number) < 10:
@@ -132,7 +134,9 @@ class Api:
         if reach is None or not poison.priced:
             weighed = self._operator.weigh(target, progress)
             reach = reach or weighed.pricing.choice
-            choices = {name: getattr(weighed, name) for name in ("pricing", "carriers", "reruns")}
+            choices = {
+                name: getattr(weighed, name) for name in ("pricing", "counts", "carriers", "reruns", "turns_lost")
+            }
             choices["heal_command"] = self._heal_command(poison)
         return _shown(self._operator.plan(target.model_copy(update={"reach": reach}), progress), choices=choices)
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from unpoison.core.effects import EffectRecord
-from unpoison.core.plans import Change, Plan
+from unpoison.core.plans import Change, ConversationChange, Plan
 from unpoison.history.round_store import RoundStore
 from unpoison.records import approvals
 from unpoison.recovery.operator import Operator
@@ -31,6 +31,7 @@ class Wording:
     """Text as one argument of a command that is to be pasted into a shell."""
     grounds: Callable[[Plan, bool], dict[str, list[str]]]
     """The kept actions, or with the flag the amended ones, under the words for what vouches for them."""
+    turns: Callable[[ConversationChange], str]
 
 
 class Query(Struct, forbid_unknown_fields=True):
@@ -96,6 +97,21 @@ class Lists:
                 lambda number: (plan.changes[number].partition, plan.changes[number].key),
                 lambda number: self.change(plan.changes[number]) | {"number": number},
             )
+        if name == "conversations":
+            return query.of(
+                sorted(plan.conversations, key=lambda change: -change.turns_lost),
+                lambda change: (change.thread, *change.said_lost),
+                lambda change: [change.thread, self.wording.turns(change), change.said_lost[:_ROWS]],
+            )
+        if name == "answers":
+            return query.of(
+                [(change.thread, answer) for change in plan.conversations for answer in change.answers],
+                lambda told: (told[0], told[1].question, told[1].before, told[1].after),
+                lambda told: asdict(told[1]) | {"thread": told[0]},
+            )
+        if name == "items":
+            changes = [Change(".".join(one.namespace), one.key, one.before, one.after) for one in plan.items]
+            return query.of(changes, lambda change: (change.partition, change.key), self.change)
         if name == "effects":
             return query.of(plan.effects, lambda record: (record.key, record.name, record.agent), self._effect)
         return query.of(getattr(plan, name), lambda identity: (identity,), str)

@@ -22,6 +22,7 @@ def console(
     Its token is UNPOISON_CONSOLE_TOKEN, or else a new one in the printed link.
     """
     from unpoison.cli.render.actions import by_grounds
+    from unpoison.cli.render.conversations import turns
     from unpoison.console.lists import Wording
     from unpoison.console.process import run
     from unpoison.runtime.settings import load_settings
@@ -32,7 +33,7 @@ def console(
         output.say("The console is at ", (link, "bold"))
         sys.stdout.flush()
 
-    run(load_settings(), host, port, Wording(output.shown, _diff, output.word, by_grounds), announce)
+    run(load_settings(), host, port, Wording(output.shown, _diff, output.word, by_grounds, turns), announce)
 
 
 def _diff(change: "Change", whole: bool) -> list[str]:

@@ -38,7 +38,7 @@ def heal(
             "-A",
             metavar="MODULE:ATTRIBUTE",
             callback=user_code.reference,
-            help="The swarm that has the agents' handlers, or a function that returns it.",
+            help="The swarm that has the agents' handlers or graphs, or a function that returns it.",
         ),
     ] = None,
     correct: Annotated[
@@ -65,7 +65,10 @@ def heal(
     ] = None,
     allow_tool: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help="Let only these tools run for real. By default, any `swarm.tool` may."),
+        typer.Option(
+            metavar="NAME",
+            help="Let only these tools run for real. By default, any `swarm.tool` may, and none of a graph's.",
+        ),
     ] = None,
     no_tools: Annotated[bool, typer.Option("--no-tools", help="Let no tool run for real.")] = False,
     dry_run: Annotated[
@@ -200,6 +203,7 @@ def _ask_and_heal(call: user_code.Heal, fresh: bool, most: int | None, compensat
 
 
 def _agreed_limits(planned: "Report", most: int | None, compensate: Compensate) -> dict[str, Any]:
+    from unpoison.cli.render.conversations import losing
     from unpoison.cli.render.plans import plan_lines
 
     size, effects = len(planned.removed), len(planned.effects)
@@ -208,7 +212,7 @@ def _agreed_limits(planned: "Report", most: int | None, compensate: Compensate) 
         raise Refused(f"the set has {size} actions, more than the {most} of --max-removed; nothing was changed.")
     also = f", with {count(effects, 'effect')} (--compensate {compensate.value})" if effects else ""
     orders.confirm(
-        f"Amend {count(len(planned.amended), 'action')}, keep {len(planned.kept):,} and remove {size:,}{also}?"
+        f"Amend {count(len(planned.amended), 'action')}, keep {len(planned.kept):,} and remove {size:,}{also}{losing(planned)}?"
     )
     # What arrives after the last rehearsal is removed, and there is more of that the further the poison has spread.
     growth = orders.agreed_growth(size + len(planned.amended) + len(planned.kept))

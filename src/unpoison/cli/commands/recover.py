@@ -105,6 +105,7 @@ def _send(operator: "Operator", target: "Target", **fields: Any) -> "Report":
 
 
 def _ask_and_send(operator: "Operator", target: "Target", most: int | None, fields: dict[str, Any]) -> "Report":
+    from unpoison.cli.render.conversations import losing
     from unpoison.cli.render.plans import plan_lines
 
     planned = _plan(operator, target)
@@ -114,7 +115,7 @@ def _ask_and_send(operator: "Operator", target: "Target", most: int | None, fiel
         if most is not None and size > most:
             raise Refused(f"the set has {size} actions, more than the {most} of --max-removed; nothing was changed.")
         also = f", with {output.count(effects, 'effect')} (--compensate {fields['compensate']})" if effects else ""
-        orders.confirm(f"Remove {output.count(size, 'action')}{also}?")
+        orders.confirm(f"Remove {output.count(size, 'action')}{also}{losing(planned)}?")
         limit = size + orders.agreed_growth(size)
         limit = limit if most is None else min(limit, most)
         try:

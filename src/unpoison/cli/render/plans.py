@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from unpoison.cli.render import diff
 from unpoison.cli.render.actions import SHOWN, grounds_lines, id_lines, removal_lines, rest
+from unpoison.cli.render.conversations import conversation_lines
 from unpoison.cli.render.effects import effect_lines
-from unpoison.cli.render.output import Line, Part, aligned, count
+from unpoison.cli.render.output import Line, Part, aligned, count, word
 from unpoison.cli.render.prices import price_lines
 from unpoison.cli.target_flags import ignore_flag
 from unpoison.core.effects import EffectRecord
@@ -24,6 +25,7 @@ def _heading(plan: Plan, done: str, planned: str, size: int, noun: str = "action
 
 
 def plan_lines(plan: Plan) -> Iterator[Line]:
+    yield from _conversations_and_items(plan)
     yield from _effects(plan.effects)
     yield [
         _heading(plan, "Removed", "remove", len(plan.removed)),
@@ -44,11 +46,15 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
     yield from _changes(plan)
     yield from _left(plan)
     yield from _warnings(plan)
+    if plan.tools_needed:
+        flags = " ".join(f"--allow-tool={word(name)}" for name in plan.tools_needed)
+        yield ["To let a heal call the tools that it needs: ", (flags, "bold")]
     if plan.explanation:
         yield from _explanation(plan.explanation)
 
 
 def undo_lines(plan: Plan) -> Iterator[Line]:
+    yield from _conversations_and_items(plan)
     yield from _effects([record for record in plan.effects if record.status != "compensated"])
     compensated = [record for record in plan.effects if record.status == "compensated"]
     yield from _effect_group(compensated, "effect", "already compensated, which an undo does not run again")
@@ -66,6 +72,19 @@ def undo_lines(plan: Plan) -> Iterator[Line]:
         yield from removal_lines(plan.steps, {}, undoing=True)
     yield from _changes(plan)
     yield from _warnings(plan)
+
+
+def _conversations_and_items(plan: Plan) -> Iterator[Line]:
+    if plan.conversations:
+        yield [_heading(plan, "Changed", "change", len(plan.conversations), "conversation"), ":"]
+        yield from conversation_lines(plan.conversations)
+        yield []
+    if plan.items:
+        yield [_heading(plan, "Changed", "change", len(plan.items), "Store item"), ":"]
+        for item in plan.items[:_SHOWN_KEYS]:
+            yield from diff.of_key(".".join(item.namespace), item.key, item.before, item.after)
+        yield from rest(len(plan.items) - _SHOWN_KEYS, "item")
+        yield []
 
 
 def _effects(records: list[EffectRecord]) -> Iterator[Line]:
@@ -114,11 +133,11 @@ def _warnings(plan: Plan) -> Iterator[Line]:
 def _explanation(explanation: Explanation) -> Iterator[Line]:
     yield []
     yield [("At each reach", "bold"), ":"]
-    rows = [
-        [reach, f"{removed:,}", f"{explanation.carriers[reach]:,}", f"{explanation.reruns[reach]:,}"]
-        for reach, removed in explanation.counts.items()
-    ]
-    for row in aligned([["reach", "removes", "carriers", "reruns"], *rows]):
+    columns = {"removes": explanation.counts, "carriers": explanation.carriers, "reruns": explanation.reruns}
+    if any(explanation.turns_lost.values()):
+        columns["turns lost"] = explanation.turns_lost
+    rows = [[reach, *(f"{column[reach]:,}" for column in columns.values())] for reach in explanation.counts]
+    for row in aligned([["reach", *columns], *rows]):
         yield ["  ", row]
     yield [
         (

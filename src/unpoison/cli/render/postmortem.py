@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from unpoison.cli.render.actions import by_grounds
+from unpoison.cli.render.conversations import turns
 from unpoison.cli.render.output import count, cut, safe, shown
 from unpoison.cli.render.plans import nothing_left
 from unpoison.core import graphs
@@ -67,6 +68,8 @@ def account(
         if past.undone
         else "- Still stands"
     )
+    if report:
+        yield from _conversations_and_items(report)
     yield from _table(
         "Findings",
         ["Action", "Agent", "Check", "Score", "Reason"],
@@ -85,6 +88,23 @@ def account(
         yield from _spread(report)
         rows = ([code(one.partition), code(one.key), _value(one.before), _value(one.after)] for one in report.changes)
         yield from _table("Changes", ["Partition", "Key", "Before", "After"], rows)
+
+
+def _conversations_and_items(report: Report) -> Iterator[str]:
+    changes = report.conversations
+    yield from _table("Conversations", ["Thread", "Turns"], ([code(one.thread), turns(one)] for one in changes))
+    answers = (
+        [code(one.thread), *("" if text is None else _value(text) for text in (told.question, told.before, told.after))]
+        for one in changes
+        for told in one.answers
+    )
+    yield from _table("Answers that are changed or gone", ["Thread", "Asked", "Was told", "Now says"], answers)
+    lost = ([code(one.thread), _value(text)] for one in changes for text in one.said_lost)
+    yield from _table("Messages that people lost", ["Thread", "Message"], lost)
+    items = (
+        [code(".".join(one.namespace)), code(one.key), _value(one.before), _value(one.after)] for one in report.items
+    )
+    yield from _table("Store items", ["Namespace", "Key", "Before", "After"], items)
 
 
 def _some(ids: Sequence[str]) -> str:

@@ -23,7 +23,7 @@ const COMPENSATIONS = {
   done: ["reversed", "good"],
 };
 
-export function reaches({ pricing, carriers, reruns }, plan, choose) {
+export function reaches({ pricing, counts, carriers, reruns, turns_lost }, plan, choose) {
   const cards = pricing.prices.map((price) => {
     const [chosen, inputs] = [price.reach === plan.reach, [price.steps, price.step_cost, price.risk, price.failure_cost]];
     const [n, r, p, f] = inputs.map((input) => number(input.value));
@@ -32,7 +32,8 @@ export function reaches({ pricing, carriers, reruns }, plan, choose) {
       "button.reach", { ariaPressed: chosen, value: price.reach, title, onclick: () => choose(price.reach) },
       h("span.line", h("strong", price.reach), price.reach === pricing.choice && badge("recommended", "good")),
       h("span.quiet", REACHES[price.reach]),
-      h("span.figure", count(chosen ? plan.removed : price.steps.value, "action")),
+      h("span.figure", count(chosen ? plan.removed : counts[price.reach], "action")),
+      turns_lost[price.reach] > 0 && h("span.caution", `${count(turns_lost[price.reach], "turn")} lost`),
       h("span.quiet", `${count(carriers[price.reach], "carrier")} · ${count(reruns[price.reach], "rerun")} to heal`),
       h("span.quiet", `Expected cost ${number(price.expected)} · risk ${Math.round(100 * price.risk.value)}%`),
     );
@@ -55,6 +56,9 @@ export function healing({ pricing: { heal }, heal_command }) {
     h("code.name", heal_command),
   );
 }
+
+export const turnsLost = (plan, verb) =>
+  plan.turns_lost > 0 && h("div.alarm", `${verb} ${count(plan.turns_lost, "turn")} of conversation, with what people said in them.`);
 
 /** Whether it is a plan or a report, it says what stays of the poison. */
 export const leftInPlace = (plan, verb) =>
@@ -91,6 +95,18 @@ const stepTable = (steps, undoing) =>
     [why(step, undoing), step.reason && h("div.quiet.small", sentence(step.reason))],
   ]));
 
+const conversationTable = (rows) =>
+  table(["Thread", "Turns", "Messages that people lose"], rows.map(([thread, turns, lost]) => [
+    name(thread), sentence(turns), lost.map((text) => h("bdi.cut", { title: text }, text)),
+  ]));
+
+const answerRows = (answers) =>
+  answers.map(({ thread, question, before, after }) => h(
+    "div.change", h("div", h("bdi.quiet.lead", thread), h("bdi", question)),
+    h("div", h("div.diff.before", h("span.side", after === null ? "gone" : "before"), h("span", before)),
+      after !== null && h("div.diff.after", h("span.side", "after"), h("span", after))),
+  ));
+
 const idRows = (ids) => h("div.ids", ids.map(name));
 const groundsTable = (rows) => table(["Action", "On what grounds"], rows.map(([id, words]) => [name(id), words]));
 
@@ -114,6 +130,11 @@ export function details(plan, undoing) {
     made.show();
     return made;
   };
+  const first = [
+    list("Conversations", "conversations", conversationTable, plan.conversations),
+    list("Answers that people were given", "answers", answerRows, plan.answers),
+    list("Store items", "items", (rows) => rows.map((change) => diff(change)), plan.items),
+  ];
   const effects = list("Effects on the outside world", "effects", effectRows, plan.effects);
   const changes = list("Changes to state", "changes", (rows) => rows.map((change) => diff(change, plan.job)), plan.changes);
   const restored = list("Actions brought back", "restored", idRows, plan.restored);
@@ -129,6 +150,6 @@ export function details(plan, undoing) {
     steps.node.querySelector(".chip").focus();
     steps.node.scrollIntoView();
   });
-  const lists = [effects, changes, left, restored, steps, amended, kept].map((made) => made?.node);
-  return [plan.warnings.map((warning) => notice("warn", sentence(warning))), spread, lists];
+  const nodes = (lists) => lists.map((made) => made?.node);
+  return [plan.warnings.map((warning) => notice("warn", sentence(warning))), nodes(first), spread, nodes([effects, changes, left, restored, steps, amended, kept])];
 }

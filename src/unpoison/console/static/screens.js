@@ -2,7 +2,7 @@
 
 import { Unreachable, get, run } from "./api.js";
 import { badge, button, confirm, count, field, h, moment, name, notice, number, put, sentence } from "./dom.js";
-import { details, diff, healing, irreversible, leftInPlace, reaches } from "./plan.js";
+import { details, diff, healing, irreversible, leftInPlace, reaches, turnsLost } from "./plan.js";
 
 export const TONES = { open: "bad", quarantined: "warn", recovered: "good", dismissed: "calm" };
 
@@ -69,7 +69,7 @@ export function showPlan(poison, head = title(["Plan for ", name(poison.action)]
     const summary = [
       h("strong", `Removes ${count(plan.removed, "action")} and changes ${count(plan.changes, "key")}.`),
       plan.irreversible > 0 && h("strong.alarm", ` ${count(plan.irreversible, "effect")} cannot be taken back.`),
-      leftInPlace(plan, "Leaves"),
+      turnsLost(plan, "Loses"), leftInPlace(plan, "Leaves"),
     ];
     show(
       head, reaches(choices, plan, (wanted) => showPlan(poison, head, dismiss, wanted, choices)), healing(choices),
@@ -84,7 +84,7 @@ function recover(poison, head, plan, again) {
   const reversible = plan.effects - plan.irreversible;
   const asking = confirm(
     `Remove ${count(plan.removed, "action")}, at reach ${plan.reach}?`, "Recover", irreversible(plan),
-    leftInPlace(plan, "This leaves"),
+    turnsLost(plan, "This loses"), leftInPlace(plan, "This leaves"),
     h("p", `This changes ${count(plan.changes, "key")} while agents keep working, and can be undone.`,
       reversible > 0 && ` It also reverses ${count(reversible, "effect")}, which an undo does not run again.`),
     field("Change nothing if the set has gained an effect, or has more actions than", most),
@@ -105,6 +105,7 @@ function showReport(head, report, undone) {
     h("strong", `Removed ${count(report.removed, "action")} and changed ${count(report.changes, "key")}, at reach ${report.reach}.`),
     revised && h("div", `Amended ${count(report.amended, "action")}, and kept ${number(report.kept)} that the poison reached.`,
       report.rehearsed > 0 && ` ${count(report.rehearsed, "step")} ran again, in rehearsal.`),
+    turnsLost(report, "Lost"),
     leftInPlace(report, "Left") || h("div.quiet", `Left in place no ${revised ? "other " : ""}known dependent of the poison.`),
     timing(report),
   ];
