@@ -222,6 +222,7 @@ def test_an_agent_reads_no_claim_and_writes_only_blobs(login):
         lambda: objects.put_once("outcomes/0000000099", b"x"),
         lambda: objects.delete("blobs/mine"),
         lambda: operator._store.objects.put_once("outcomes/0000000099", b"x"),
+        lambda: operator._store.objects.delete_all("claims"),
     ):
         with pytest.raises(Denied, match=NO_RIGHT):
             attempt()

@@ -112,6 +112,10 @@ class MemoryObjects:
     def delete(self, name):
         self.data.pop(name, None)
 
+    def delete_all(self, folder):
+        for name in self.names(folder):
+            self.delete(f"{folder}/{name}")
+
 
 @dataclass
 class Shard:

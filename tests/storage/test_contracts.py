@@ -83,6 +83,9 @@ def test_objects_are_written_once(store):
     objects.delete("a/2")
     objects.delete("a/2")
     assert (objects.get("a/2"), objects.get("a/1")) == (None, b"")
+    for folder in ("a", "none"):
+        objects.delete_all(folder)
+    assert (objects.names("a"), objects.names("a/deeper"), objects.names("ab")) == ([], ["4"], ["5"])
 
 
 def test_view_takes_a_batch_only_at_its_start(store):

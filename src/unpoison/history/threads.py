@@ -50,6 +50,11 @@ class Chains:
             self._entries[thread, identity] = max(copies, key=lambda one: (one.action.thread == thread, one.accepted))
         return self._entries[thread, identity]
 
+    def remember(self, entry: Entry) -> None:
+        """Spare `entry` a look-up of an action that the caller has read already."""
+        if entry.accepted:
+            self._entries.setdefault((entry.action.thread, entry.action.id), entry)
+
     def up_to(self, last: str | None, thread: str | None, positions: Positions) -> tuple[list[Entry], bool]:
         """Oldest first, and whether the first of them is the thread's first. If not, a link is pruned or never arrived."""
         chain: dict[str, Entry] = {}

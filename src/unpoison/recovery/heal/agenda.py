@@ -26,6 +26,8 @@ class Agenda:
         self._waiting: dict[RecordRef, Entry] = {}
         self._ids: set[str] = set()
         self._final: set[RecordRef] = set()
+        self._awaited: dict[RecordRef, RecordRef] = {}
+        """For an action that was found not to be independent, one that it has to wait for."""
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -34,6 +36,7 @@ class Agenda:
         for entry in entries:
             self._waiting[entry.ref] = entry
             self._ids.add(entry.action.id)
+            self._past.chains.remember(entry)
             insort(self._offsets[entry.shard], entry.offset)
 
     def take(self) -> Entry:
@@ -59,9 +62,13 @@ class Agenda:
             for read in action.reads
         )
 
-    def upcoming(self, count: int) -> Iterator[Entry]:
+    def upcoming(self, count: int, current: Entry) -> Iterator[Entry]:
+        """The next `count` actions, less those that are known to wait for another."""
         queues = ([self._waiting[shard, at] for at in offsets[:count]] for shard, offsets in self._offsets.items())
-        return islice(heapq.merge(*queues, key=_by_time), count)
+        for entry in islice(heapq.merge(*queues, key=_by_time), count):
+            awaited = self._awaited.get(entry.ref)
+            if awaited != current.ref and awaited not in self._waiting:
+                yield entry
 
     def is_independent(self, entry: Entry, current: Entry, own: Container[RecordRef] = ()) -> bool:
         """Whether nothing that `entry` took in can still be changed, by `current` or by another action that waits.
@@ -76,7 +83,10 @@ class Agenda:
                 waits = (
                     source.ref in self._waiting and source.action.part_of != entry.action.id and source.ref not in own
                 )
-                if waits or source.ref == current.ref or len(seen) > _LOOKS:
+                if waits or source.ref == current.ref:
+                    self._awaited[entry.ref] = source.ref
+                    return False
+                if len(seen) > _LOOKS:
                     return False
                 seen.add(source.ref)
                 open_.append(source)

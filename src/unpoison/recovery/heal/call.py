@@ -23,10 +23,10 @@ from unpoison.recovery.heal.healed_history import HealedHistory
 from unpoison.recovery.heal.healer import Healer
 from unpoison.recovery.heal.pages import Pages
 from unpoison.recovery.heal.past import Past
-from unpoison.recovery.heal.rehearsals import Rehearsals, Savings, delete_saved
+from unpoison.recovery.heal.rehearsals import Rehearsals, Savings
 from unpoison.recovery.heal.request import HealRequest
 from unpoison.recovery.heal.rules import Rules, takes_correction
-from unpoison.recovery.rulings import Rulings, require_amendable, rulings_of
+from unpoison.recovery.rulings import HEALS, Rulings, require_amendable, rulings_of
 from unpoison.recovery.selection import some
 
 
@@ -102,7 +102,7 @@ class HealCall:
         ]
 
     def delete_saved_work(self) -> None:
-        delete_saved(self._store, self.name)
+        self._store.objects.delete_all(f"{HEALS}/{self.name}")
 
     @contextmanager
     def working(self) -> Iterator[None]:

@@ -147,7 +147,7 @@ class Healer:
 
     def _look_ahead(self, current: Entry, agenda: Agenda) -> None:
         rehearsals, rules = self._rehearsals, self._rules
-        for entry in agenda.upcoming(_LOOK_AHEAD * self._request.workers) if rehearsals.has_room() else ():
+        for entry in agenda.upcoming(_LOOK_AHEAD * self._request.workers, current) if rehearsals.has_room() else ():
             job: Job | None = self._conversations.job_ahead(entry, current, agenda)
             if (
                 not rehearsals.is_started(entry)

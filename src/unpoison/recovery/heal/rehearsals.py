@@ -116,7 +116,7 @@ class Savings:
         self._store, self._folder = store, f"{HEALS}/{folder}"
         self._unsaved, self._adding, self._saving = _Saved(), threading.Lock(), threading.Lock()
         if fresh:
-            delete_saved(store, folder)
+            store.objects.delete_all(self._folder)
         for name in store.objects.names(self._folder):
             if name.startswith("saved-") and (saved := sealed.load(store.objects, f"{self._folder}/{name}", _Saved)):
                 self.verdicts |= saved.verdicts
@@ -133,11 +133,6 @@ class Savings:
             if batch.rehearsals or batch.verdicts:
                 name = f"{self._folder}/saved-{self._store.clock.secret()}"
                 self._store.objects.put_once(name, sealed.seal(msgspec.json.encode(batch)))
-
-
-def delete_saved(store: Store, folder: str) -> None:
-    for name in store.objects.names(f"{HEALS}/{folder}"):
-        store.objects.delete(f"{HEALS}/{folder}/{name}")
 
 
 class Rehearsals:

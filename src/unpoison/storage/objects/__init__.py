@@ -13,3 +13,6 @@ class Objects(Protocol):
         """The sorted names directly in `folder`, without it, that come after `after`."""
 
     def delete(self, name: str) -> None: ...
+
+    def delete_all(self, folder: str) -> None:
+        """Delete the objects directly in `folder`."""

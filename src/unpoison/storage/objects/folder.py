@@ -61,3 +61,7 @@ class FolderObjects:
     def delete(self, name: str) -> None:
         with self._using():
             (self._root / name).unlink(missing_ok=True)
+
+    def delete_all(self, folder: str) -> None:
+        for name in self.names(folder):
+            self.delete(f"{folder}/{name}")

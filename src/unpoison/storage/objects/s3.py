@@ -11,6 +11,7 @@ from unpoison.storage.credentials import Denied
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
+_DELETES_AT_ONCE = 1000
 _RACES = 5
 _DENIALS = {
     "AccessDenied": "does not give these credentials a right that this needs",
@@ -84,3 +85,16 @@ class S3Objects:
     def delete(self, name: str) -> None:
         with self._using() as client:
             client.delete_object(Bucket=self._bucket, Key=self._prefix + name)
+
+    def delete_all(self, folder: str) -> None:
+        keys = [f"{self._prefix}{folder}/{name}" for name in self.names(folder)]
+        for first in range(0, len(keys), _DELETES_AT_ONCE):
+            with self._using() as client:
+                answer = client.delete_objects(
+                    Bucket=self._bucket,
+                    Delete={"Objects": [{"Key": key} for key in keys[first : first + _DELETES_AT_ONCE]], "Quiet": True},
+                )
+                # The request succeeds as a whole, and lists the objects that it could not delete.
+                for error in answer.get("Errors", ()):
+                    code, message = error.get("Code", ""), error.get("Message", "")
+                    raise client.exceptions.ClientError({"Error": {"Code": code, "Message": message}}, "DeleteObjects")
