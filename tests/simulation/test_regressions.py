@@ -326,3 +326,12 @@ def test_an_undo_does_not_bring_back_an_amended_write_that_a_later_read_has_miss
     amend(store, "reader", "reading", reads=[read])
     refusal = refusal_of_undo(store, owner_of_all(store, Replayer), "dropping")
     assert "'reading' builds on what 'dropping' amended" in refusal
+
+
+def test_a_report_lists_as_left_what_follows_an_action_whose_reads_it_amends(store):
+    send(store, "poison")
+    send(store, "reader", "notes", reads=[read_of(store, "acme")])
+    send(store, "follower", "notes", follows="reader")
+    order_recovery(store, "poison", reach="data", amend=[{"id": "reader", "reads": []}])
+    owner_of_all(store, Replayer).step()
+    assert last_event(store)["left"] == ["follower"]

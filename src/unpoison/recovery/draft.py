@@ -243,9 +243,10 @@ class Draft:
         wide = Closure(
             self._lineage, recoveries, self._store.layout, self.positions, "context", decide=Ruler(self.rulings)
         )
+        # Once the round is committed, the reads that exposed a revised action may have been replaced.
         return [
             entry.action.id
-            for entry in wide.add(self.named)
+            for entry in wide.add([*self.named, *closure.revisions])
             if entry.is_step
             and entry.ref in wide.members
             and entry.ref not in closure.exposed
