@@ -56,6 +56,7 @@ nav:
   - index.md
   - Getting started:
       - start/first-recovery.md
+      - start/first-heal.md
       - start/concepts.md
       - start/glossary.md
   - Guides:

@@ -285,7 +285,8 @@ class Swarm:
             same: Given a step's original and its rehearsal, says whether they mean the same. By default they must be equal.
             judge: Decides on the steps that are not rehearsed: `"trace"`, `"model"`, or a function that takes an
                 `Evidence` and returns true to keep. With none, they are removed.
-            tools: The names of the only `tool` functions that may run when a recorded result does not fit. By default, all.
+            tools: The names of the only `tool` functions that may run when a recorded result does not fit. By default,
+                all may, but no tool of an attached graph.
             dry_run: Change nothing, and report what would be done, with an empty `recovery`. The rehearsals are saved, and
                 the heal that follows uses them.
             budget: The most rehearsals to run. If more are needed, `Refused` is raised and nothing is changed.

@@ -13,6 +13,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
+from langgraph.store.base import BaseStore
+from langgraph.store.base import Op as StoreOp
 from langgraph.types import Command, Interrupt
 
 from unpoison.client import producer
@@ -22,6 +24,8 @@ from unpoison.core.errors import Refused
 from unpoison.core.runs import number_of
 from unpoison.core.values import from_plain
 from unpoison.core.verdicts import Entry
+from unpoison.history.store import Store
+from unpoison.langgraph.blind_spots import NodeStore
 from unpoison.langgraph.callbacks import Listener
 from unpoison.langgraph.changes import is_same, messages, plain
 from unpoison.langgraph.checkpoints import Checkpoints, Values, place_of
@@ -30,7 +34,7 @@ from unpoison.langgraph.merging import is_conversation
 from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.recovery.heal.framework import OtherWay, Played
 from unpoison.recovery.heal.turn_scene import TurnScene
-from unpoison.sdk.recorder.access import loop_of, store_of
+from unpoison.sdk.recorder.access import loop_of, running_step, store_of
 from unpoison.sdk.swarm import Swarm
 
 _INTERRUPT_ID = re.compile("[0-9a-f]{32}")
@@ -65,6 +69,19 @@ class Player:
             )
 
 
+class _StoreOfNodes(NodeStore):
+    """From a thread that has no step, a read would see the present, and a write would be real."""
+
+    def __init__(self, inner: BaseStore, store: Store, scene: TurnScene) -> None:
+        super().__init__(inner, store)
+        self._scene = scene
+
+    def _is_unrecorded(self, ops: list[StoreOp]) -> bool:
+        if running_step(self._store) is None:
+            raise self._scene.stop("it uses the Store from a plain thread pool, where its node cannot be found")
+        return False
+
+
 @dataclass
 class TurnReplay:
     player: Player
@@ -86,7 +103,8 @@ class TurnReplay:
     def play(self, scene: TurnScene, played: Played) -> None:
         player, saver = self.player, InMemorySaver(serde=self.checkpoints.saver.serde)
         saver.get_next_version = self.checkpoints.saver.get_next_version  # type: ignore[method-assign]
-        graph = player.graph.copy({"checkpointer": saver, "cache": None})
+        store = player.graph.store and _StoreOfNodes(player.graph.store, store_of(player.swarm), scene)
+        graph = player.graph.copy({"checkpointer": saver, "cache": None, "store": store})
         own = Checkpoints(graph, saver)
         if start := self.start:
             config = saver.put(place_of(start), start.checkpoint, start.metadata, start.checkpoint["channel_versions"])

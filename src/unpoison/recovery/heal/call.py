@@ -117,7 +117,9 @@ class HealCall:
         store, request, named = self._store, self._request, [entry.ref for entry in self.poison]
         pages = Pages(store.lineage, recoveries.horizon, positions)
         healed, unhealed = (HealedHistory(store, recoveries, pages, named) for _ in range(2))
-        past = Past(store, recoveries, pages, Chains(store.lineage), healed, unhealed, request.tools)
+        past = Past(
+            store, recoveries, pages, Chains(store.lineage), healed, unhealed, request.tools, request.target.ignore
+        )
         rules = Rules(past, request, self.savings, self._kept)
         self.conversations = Conversations(past, request, rules, self._rehearsals)
         return Healer(past, request, rules, self._rehearsals, self.conversations, named, self._progress).run()

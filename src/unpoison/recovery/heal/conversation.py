@@ -101,7 +101,7 @@ class Conversation:
         return None if turn in self._courses else self._prepared(turn)[1]
 
     def _is_disturbed(self, entry: Entry) -> bool:
-        return entry.ref in self._exposed and is_disturbed(self.past, entry, self.thread.turns[self.turn_of[entry.ref]])
+        return is_disturbed(self.past, entry, self.thread.turns[self.turn_of[entry.ref]])
 
     def _prepared(self, turn: int) -> tuple[Course, TurnJob | None]:
         past, entries, before = self.past, self.thread.turns[turn], self._healed(turn - 1)

@@ -51,13 +51,16 @@ class Healer:
 
     def run(self) -> Rulings:
         while True:
-            closure = self._visit_all()
+            changes, closure = self._changes.total(), self._visit_all()
             self._rehearsals.finish()
             for ref in [ref for ref in self._decisions if ref not in closure.exposed]:
                 self._forget(self._decisions.pop(ref))
             self._conversations.begin_pass(closure)
-            if all(self._still_holds(decision, closure) for decision in list(self._decisions.values())):
+            stale = next((one for one in list(self._decisions.values()) if not self._still_holds(one, closure)), None)
+            if stale is None:
                 return self._rulings(closure)
+            # The next pass may come to the same decision again, and must not do so for ever.
+            self._changes[stale.entry.ref] += self._changes.total() == changes
 
     def _visit_all(self) -> Closure:
         past, target = self._past, self._request.target

@@ -12,7 +12,7 @@ from msgspec import Struct
 from unpoison.core import fold
 from unpoison.core.action import Action, Read
 from unpoison.core.effects import EffectRun
-from unpoison.core.layout import RecordRef, position_of
+from unpoison.core.layout import KeyRef, RecordRef, position_of
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.runs import number_of
 from unpoison.core.store_items import could_find
@@ -61,6 +61,7 @@ class Past:
     healed: HealedHistory
     unhealed: HealedHistory
     tools: Collection[str] | None
+    ignore: Collection[KeyRef]
     clean_values: dict[RecordRef, list[Any]] = field(default_factory=dict)
     """The content of actions that this heal leaves alone, as judges get it."""
 
@@ -131,6 +132,9 @@ class Past:
         position = min(position_of(read.at), self.pages.positions[self.store.layout.shard_of(partition)])
         without = tuple(one.offset for one in own if one.action.partition == partition)
         for key_ref in () if self.is_pruned(partition, position) else self.healed.edited_keys(partition, read):
+            latest = next(self.unhealed.writers(key_ref, position), None) if without else None
+            if key_ref in self.ignore or (latest and latest[1] in without):
+                continue
             old, new = (side.value_without(key_ref, position, without) for side in (self.unhealed, self.healed))
             if old != new and (read.search is None or (new and could_find(read.search, fold.from_json(new)))):
                 return True
