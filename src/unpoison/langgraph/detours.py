@@ -182,9 +182,20 @@ class Finder:
         """A heal writes its checkpoints before it takes effect, and so must not make them the newest."""
         if self._healed is None:
             page = yield Ask("list", (place_of(left.saved),), {"filter": {HEALED: True}})
-            self._healed = yield from self.check([saved for saved in page if HEALED in saved.metadata])
-        standing = (one for one in self._healed if not one.ended and one.mark.detours[-1].left == left.id)
+            healed = yield from self.check([saved for saved in page if HEALED in saved.metadata])
+            self._healed = yield partial(self._standing, [one for one in healed if not one.ended])
+        standing = (one for one in self._healed or () if one.mark.detours[-1].left == left.id)
         return max(standing, key=lambda one: one.is_whole, default=None)
+
+    def _standing(self, healed: list[Checked]) -> list[Checked]:
+        """What an undone heal had removed may have been removed again, so more is needed to show that it stands."""
+        built_on = {one.mark.detours[-1].left for one in healed if one.is_whole}
+
+        def has_amended(heal: Detour) -> bool:
+            amended = (edit for edit in heal.edits if edit.after)
+            return any(self.checker.version_of(heal.partition, one.run, one.number) == one.after for one in amended)
+
+        return [one for one in healed if one.is_whole or one.id in built_on or has_amended(one.mark.detours[-1])]
 
     def _written(self, write: Callable[[], CheckpointTuple]) -> Calls[Shown]:
         saved = yield write

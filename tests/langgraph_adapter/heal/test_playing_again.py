@@ -61,7 +61,7 @@ def test_a_dry_run_names_the_tools_that_it_needs_and_its_turns_are_not_paid_for_
     report = shop.heal(correct={}, tools=["warranty", "note"])
     assert (shop.model_calls, shop.ran) == (calls, ["warranty", "note"])
     assert shop.texts() == told(RIGHT)
-    assert shop.poison() in report.removed
+    assert (shop.poison() in report.removed, report.warnings) == (True, [])
     assert report.conversations == planned.conversations
 
 

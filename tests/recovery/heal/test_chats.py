@@ -22,14 +22,13 @@ CHAT = [
 
 @pytest.fixture
 def swarm(embedded, tmp_path):
-    (tmp_path / "chat.json").write_text(json.dumps(CHAT))
+    (tmp_path / "chat.json").write_text(json.dumps({"id": "ann", "messages": CHAT}))
     embedded.cli("import", tmp_path / "chat.json")
     return embedded.swarm
 
 
 def messages(swarm):
-    (state,) = (keys for keys in swarm.state().values() if "messages" in keys)
-    return state["messages"]
+    return swarm.state("ann")["messages"]
 
 
 def test_a_result_goes_with_its_call_and_all_that_the_person_said_stays(swarm):

@@ -11,6 +11,7 @@ from unpoison.cli.render.prices import price_lines
 from unpoison.cli.target_flags import ignore_flag
 from unpoison.core.effects import EffectRecord
 from unpoison.core.plans import Explanation, Plan, Report
+from unpoison.core.runs import RUNS, THREADS
 
 _SHOWN_KEYS = 20
 
@@ -42,7 +43,8 @@ def plan_lines(plan: Plan) -> Iterator[Line]:
         yield from grounds_lines(plan, amended=False)
     if plan.rehearsed:
         yield []
-        yield [f"{count(plan.rehearsed, 'step')} ran again, in rehearsal."]
+        turns = " A graph's turn counts as one." if any(one.is_saved for one in plan.conversations) else ""
+        yield [f"{count(plan.rehearsed, 'step')} ran again, in rehearsal.{turns}"]
     yield from _changes(plan)
     yield from _left(plan)
     yield from _warnings(plan)
@@ -103,11 +105,20 @@ def _effect_group(records: list[EffectRecord], noun: str, remark: str) -> Iterat
 
 
 def _changes(plan: Plan) -> Iterator[Line]:
+    """Without what is shown as conversations and items already."""
+    threads = {THREADS + one.thread for one in plan.conversations if one.is_saved}
+    items = {f"{'.'.join(one.namespace)}..{one.key}" for one in plan.items}
+    changes = [
+        one
+        for one in plan.changes
+        if one.key not in items and not (one.partition in threads and one.key.startswith(RUNS))
+    ]
+    noun = "key" if len(changes) == len(plan.changes) else "other key"
     yield []
-    yield [_heading(plan, "Changed", "change", len(plan.changes), "key"), ":" if plan.changes else "."]
-    for change in plan.changes[:_SHOWN_KEYS]:
+    yield [_heading(plan, "Changed", "change", len(changes), noun), ":" if changes else "."]
+    for change in changes[:_SHOWN_KEYS]:
         yield from diff.of_key(change.partition, change.key, change.before, change.after)
-    yield from rest(len(plan.changes) - _SHOWN_KEYS, "key")
+    yield from rest(len(changes) - _SHOWN_KEYS, "key")
 
 
 def _left(plan: Plan) -> Iterator[Line]:

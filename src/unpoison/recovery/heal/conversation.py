@@ -231,8 +231,11 @@ class Conversation:
             yield from self.thread.cautions(states[last])
         content = self.thread.content(states[last] if states else self.thread.state_after(last))
         first = min((self.turn_of[ref] for ref in self.turn_of if ref in self._exposed), default=0)
-        left = traces([content]) & self.rules.suspects()
-        if left := left and left - traces([self.thread.content(self.thread.state_after(first - 1))]):
+        suspects = self.rules.suspects()
+        left = traces([content]) & suspects
+        left = left and left - traces([self.thread.content(self.thread.state_after(first - 1))])
+        # One word of the poison says little: the right answer to "99 years" has "years" too.
+        if left := left if left == suspects else frozenset(mark for mark in left if not mark.isalpha()):
             yield (
                 f"the thread {self.name!r} still says {min(left, key=lambda mark: (len(mark), mark))!r}, as the poison "
                 "did. A person may have repeated it, or a judge may have missed it. Read that thread."

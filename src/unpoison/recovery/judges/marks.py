@@ -18,6 +18,8 @@ _PHRASE_WORDS = 3
 """A phrase is this many words in a row, once the common ones are left out."""
 _TRIVIAL_NUMBERS = ("0", "1")
 _ROLES = ("assistant", "tool")
+_SHORT_ROLES = ("assistant", "ai", "user", "human")
+"""LangChain also writes a message as a pair of one of these and a text."""
 _ENVELOPE = ("role", "name", "tool_calls", "tool_call_id")
 
 _IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff"  # Written without spaces, so each counts as a word.
@@ -51,6 +53,8 @@ class Marks:
                 # A field's name is part of a format, and no content. A key such as `W2575533` is content.
                 pending += ((name, False) for name in value if not isinstance(name, str) or re.search(r"\d\d|@", name))
                 pending += ((item, may_be_json) for item in value.values())
+            elif isinstance(value, list) and len(value) == 2 and value[0] in _SHORT_ROLES:
+                pending.append((value[1], may_be_json))
             elif isinstance(value, list | tuple):
                 pending += ((item, may_be_json) for item in value)
             elif isinstance(value, str) and may_be_json and (inner := _json_in(value)) is not None:
