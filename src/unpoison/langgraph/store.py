@@ -223,7 +223,8 @@ class ViewStore(BaseStore):
             try:
                 publish_write(step, action)
             except UnpoisonError as error:  # langmem writes from a pool, and never looks at the outcome.
-                logger.warning("the write of %r to the Store failed: %s", ops[0].key, error)
+                if not rehearsed_writes(step):
+                    logger.warning("the write of %r to the Store failed: %s", ops[0].key, error)
                 raise
             return
         action.time = timestamp(store)

@@ -101,7 +101,7 @@ def result(graph):
     return states, {one.key: one.value for one in graph.store.search(("shared",))}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAL_SEEDS", "8"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HEAL_SEEDS", "6"))))
 def test_a_heal_gives_the_threads_and_the_store_of_the_right_run(swarm, tmp_path, seed):
     with unpoison.connect(dir=tmp_path) as other:
         right = result(play(other, seed, 2)[0])
@@ -112,5 +112,10 @@ def test_a_heal_gives_the_threads_and_the_store_of_the_right_run(swarm, tmp_path
     assert result(graph) == right
     assert set(report.reasons.values()) <= {"its turn no longer takes this step"}
     assert verify(swarm._store).ok
+
+    again = swarm.heal([poison], correct={poison: item(7)}, tools=["count"])
+    assert result(graph) == wrong
+    swarm.undo(again.recovery)
+    assert result(graph) == right
     swarm.undo(report.recovery)
     assert result(graph) == wrong

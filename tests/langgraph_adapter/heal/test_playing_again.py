@@ -124,7 +124,7 @@ def test_a_healed_thread_can_be_healed_and_recovered_again(swarm, saver):
     second = shop.heal(correct={shop.poison(): "no warranty"}, tools=["note"])
     assert [one for one in shop.texts() if RIGHT in one or WRONG in one] == []
     assert shop.texts()[-1] == "Echo more unknown"
-    assert shop.bank == ["o1"]
+    assert (shop.bank, shop.notes()["promise"], second.tools_needed) == (["o1"], "unknown", [])
 
     with pytest.raises(unpoison.Refused, match="builds on"):
         swarm.undo(first.recovery)
@@ -132,6 +132,24 @@ def test_a_healed_thread_can_be_healed_and_recovered_again(swarm, saver):
     assert shop.texts() == [*told(RIGHT), "more $", f"Echo more {RIGHT}"]
     swarm.recover([actions(swarm, name="refund", kind="tool_result")[0].id])
     assert (shop.texts(), shop.bank) == (told(RIGHT)[:10], [])
+
+
+def test_an_effect_that_another_call_now_makes_outlives_a_second_heal(swarm):
+    @swarm.effect(key=lambda: "gift", undo=lambda done: gifts.pop())
+    def send_gift():
+        gifts.append("gift")
+
+    @tool
+    def gift(reason: str):
+        """Send the customer a gift."""
+        return send_gift() or look(None)["notes"][0]
+
+    gifts, shop = [], Shop(swarm, tools=[gift])
+    harmless = feed(swarm, "sent")
+    shop.say("warranty {}", 'gift {"reason": "$"}')
+    shop.heal(tools=["gift"])
+    assert swarm.heal([harmless], correct={harmless: {"is": "posted"}}, tools=["gift"]).effects == []
+    assert (gifts, shop.texts()[-1]) == (["gift"], "Done: posted")
 
 
 def test_a_model_that_words_things_anew_changes_only_the_turns_that_mean_something_else(swarm):

@@ -93,7 +93,7 @@ class Conversations:
         revised = {identity: one for identity, one in course.revisions.items() if one is None or one.amendment}
         writes = self._past.writes_of({one.action.id for one in turn if one.action.id in course.revisions})
         changed = [one for one in writes if course.rehearsal.writes.get(one.action.id) != one.action.ops]
-        ids = {*revised, *(one.action.part_of for one in changed)}
+        ids = {*revised, *(step.action.id for step in map(self._past.step_of, changed) if step)}
         return {
             one.ref: Cause("turn", entry.ref) for one in (*turn, *changed) if one.action.id in ids or one in changed
         }

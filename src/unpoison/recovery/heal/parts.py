@@ -34,7 +34,7 @@ class Parts:
         """The step that a part goes with, if that was published."""
         if not is_part(entry) or self._rules.outright(entry):
             return None
-        step = self._past.find(entry.action.part_of or "", entry)
+        step = self._past.step_of(entry)
         return step if step and step.is_step else None
 
     def note(self, decision: Decision, earlier: Decision | None) -> None:
@@ -63,7 +63,7 @@ class Parts:
                     entry, Revision.of(entry, "rerun", amendment=self._rules.amendment(entry, (), results[0]))
                 )
             if revision or action.effect:
-                return Decision(entry, Revision.of(entry, "rerun"))
+                return Decision(entry, Revision.of(entry, "rerun", parents=_heir(decided)))
         if step and self._past.healed.after(step):
             # An amended step has only the calls and the effects that it made again.
             dropped = decided and decided.rehearsal and (action.effect or action.is_tool_call)
@@ -82,7 +82,7 @@ class Parts:
                 earlier = self._decisions.get(entry.ref)
                 return self._rules.judged(entry, exposed, earlier, "it was written in the background")
         elif rehearsal and grounds != "operator" and (rehearsal.obstacle is None or grounds == "rerun"):
-            return self._rewritten(entry, step, rehearsal)
+            return self._rewritten(entry, step, rehearsal, _heir(decided))
         if self._past.healed.after(step) is None:
             return Decision(entry, reason=_STEP_IS_GONE)
         if self._past.healed.is_named(step.ref) and not number_of(step.action):
@@ -92,7 +92,7 @@ class Parts:
             return self._rules.judged(entry, exposed, self._decisions.get(entry.ref), "its step was not run again")
         return Decision(entry, Revision.of(entry, grounds or "rerun"))
 
-    def _rewritten(self, entry: Entry, step: Entry, rehearsal: Rehearsal) -> Decision:
+    def _rewritten(self, entry: Entry, step: Entry, rehearsal: Rehearsal, heir: tuple[str, ...]) -> Decision:
         if (ops := rehearsal.writes.get(entry.action.id)) is None:
             return Decision(entry, reason="its step no longer makes this write")
         if rehearsal.turn and step.action.id in rehearsal.turn.standing and ops == self._past.healed.before(entry).ops:
@@ -103,6 +103,11 @@ class Parts:
             for read in structs.replace(step.action, reads=rehearsal.reads).absolute_reads()
             if shard_of(read.partition or "") != entry.shard or position_of(read.at) <= entry.offset
         )
-        return Decision(
-            entry, Revision.of(entry, "rerun", amendment=amendment if amendment.changed_keys else None, reads=reads)
-        )
+        changed = amendment if amendment.changed_keys else None
+        return Decision(entry, Revision.of(entry, "rerun", amendment=changed, reads=reads, parents=heir))
+
+
+def _heir(step: Decision | None) -> tuple[str, ...]:
+    """A part stays if another step of its turn now makes it. It names that step as a parent."""
+    turn = step.rehearsal.turn if step and step.rehearsal and not step.revision else None
+    return (turn.heir,) if turn and turn.heir else ()

@@ -84,6 +84,12 @@ class Past:
         end = numbered and self._run_ends.get((parent.action.partition, numbered.run))
         return not end or time is None or time > end
 
+    def step_of(self, part: Entry) -> Entry | None:
+        """If an earlier heal has removed the step and kept the part, the step that the part was handed to."""
+        step = self.find(part.action.part_of or "", part)
+        heirs = [one for one in self.healed.before(part).parents if one not in part.action.parents]
+        return self.find(heirs[-1], part) if heirs and step and not self.unhealed.after(step) else step
+
     def came_later(self, write: Entry) -> bool:
         """Whether a write was made in the background, after its step had ended."""
         step = self.find(write.action.part_of or "", write)
@@ -94,10 +100,12 @@ class Past:
         if unknown := [step for step in steps if step not in self._writes]:
             lineage, positions = self.store.lineage, self.pages.positions
             parts = [ref for ref, kind, _ in lineage.children(unknown, positions) if kind == "part_of"]
+            parts += [one.ref for step in unknown for _, one in self.recoveries.revisions.by_parent.get(step, ())]
             found: dict[str, list[Entry]] = {step: [] for step in unknown}
-            for entry in lineage.stream(parts, positions):
+            for entry in lineage.stream(dict.fromkeys(parts), positions):
                 if entry.action.is_store_write and self.unhealed.after(entry) and not self.came_later(entry):
-                    found[entry.action.part_of or ""].append(entry)
+                    step = self.step_of(entry)
+                    found.get(step.action.id if step else "", []).append(entry)
             self._writes |= found
         return sorted((entry for step in steps for entry in self._writes[step]), key=lambda entry: entry.ref)
 

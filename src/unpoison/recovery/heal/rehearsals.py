@@ -43,6 +43,8 @@ class PlayedTurn(Struct, omit_defaults=True, dict=True):
     """By the id of the recorded action whose place each takes."""
     standing: list[str] = []
     """The ids of those that were not run again, and stay."""
+    heir: str | None = None
+    """The id of the step that takes over the writes and effects of those that are removed."""
     warnings: list[str] = []
     packed: bytes | None = None
     """The thread's state after it. Without this, the rehearsal cannot be saved."""

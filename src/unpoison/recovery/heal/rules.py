@@ -166,8 +166,8 @@ class Rules:
         others = (past.find(parent, entry) for parent in action.parents if parent not in rehearsal.parts)
         return any(
             one
-            and one.action.part_of == action.id
             and one.action.effect
+            and past.step_of(one) == entry
             and not past.recoveries.holders(one.ref)
             and past.happened(one.action)
             for one in others

@@ -68,6 +68,7 @@ class TurnJob:
         turn.steps = {
             identity: PlayedStep(action.output, action.reads, action.ops) for identity, action in pairs.items()
         }
+        turn.heir = next(reversed(pairs), None)
         paired = {action.id for action in pairs.values()}
         if len(paired) < len(made):
             nodes = [action.id for action, _ in recorded if action.id in pairs and action.kind == "node"]
@@ -75,6 +76,7 @@ class TurnJob:
             if anchor is None:
                 scene.stop("it now takes steps where it had taken none")
                 return
+            turn.heir = anchor
             joined = [action for action in made if action.id not in paired or action is pairs.get(anchor)]
             outputs = [_told(action) for action in joined if action.output is not None]
             turn.steps[anchor] = PlayedStep(
