@@ -3,50 +3,23 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Literal
 
 from msgspec import Struct
 
 from unpoison.core.action import Read
 from unpoison.core.exposure import Exposure, Write
 from unpoison.core.layout import KeyRef, Layout, Positions, RecordRef, position_of
+from unpoison.core.lineage_queries import LineageQueries
 from unpoison.core.own_partitions import in_ledger, is_own
 from unpoison.core.reach import LINKS, LinkKind, Reach, links
 from unpoison.core.recoveries import Recovery
 from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.revisions import Revision, passed_links
 from unpoison.core.rounds import ExposedSpans
-from unpoison.core.spans import OPEN, Span
-from unpoison.core.store_items import could_find, is_item
+from unpoison.core.search_misses import SearchMisses
+from unpoison.core.spans import OPEN
 from unpoison.core.verdicts import Entry
-
-_MOST_VERSIONS = 32
-"""Of an item that was written more often, any search is taken to have missed an earlier version."""
-
-
-class LineageQueries(Protocol):
-    """Questions about the actions below given positions."""
-
-    def entries(self, refs: Iterable[RecordRef], positions: Positions) -> list[Entry]: ...
-
-    def children(self, ids: Collection[str], positions: Positions) -> Iterable[tuple[RecordRef, LinkKind, str]]:
-        """The actions that name one of `ids`, with the kind of link and the id named."""
-
-    def readers(
-        self, seen: Mapping[KeyRef, Sequence[Span]], positions: Positions
-    ) -> Iterable[tuple[RecordRef, str, Read]]:
-        """At least the reads of these keys at these positions, with the reader and the partition read."""
-
-    def writes(
-        self, letter: str, asked: Sequence[tuple[KeyRef, int, int]], positions: Positions, count: int | None = None
-    ) -> list[list[int]]:
-        """With the letter `s`, the offsets between two positions that set or delete each key."""
-
-    def resets(self, after: Sequence[tuple[KeyRef, int]], positions: Positions) -> list[Iterator[int]]:
-        """For each key and offset, the later offsets that set or delete the key, in order."""
-
-    def later(self, after: Mapping[str, int], positions: Positions) -> Iterable[tuple[RecordRef, str]]:
-        """The actions of each partition past an offset."""
 
 
 class Cause(Struct, frozen=True, gc=False):
@@ -92,7 +65,7 @@ class Closure:
         self._exposure = Exposure(recoveries, self._resets)
         self._revised_exposures: dict[int, Exposure] = {}
         self._revised_readers: dict[KeyRef, dict[int, list[tuple[Read, RecordRef]]]] = {}
-        self._replacements: dict[tuple[RecordRef, KeyRef], list[Any]] = {}
+        self._misses = SearchMisses(lineage, recoveries)
         self._earliest: dict[str, RecordRef] = {}
         self._unspread: list[Entry] = []
         self._early_reads: list[tuple[RecordRef, str, Read]] = []
@@ -232,28 +205,9 @@ class Closure:
 
     def _is_changed(self, read: Read, source: RecordRef, key_ref: KeyRef) -> bool:
         """Whether a read might give something else, now that a write which it covers is removed or amended."""
-        if read.search is None:
-            return True
-        if (source, key_ref) not in self._replacements:
-            self._replacements[source, key_ref] = self._values_in_place_of(source, key_ref)
-        return any(could_find(read.search, value) for value in self._replacements[source, key_ref])
-
-    def _values_in_place_of(self, source: RecordRef, key_ref: KeyRef) -> list[Any]:
-        """All that a key may hold without a write as it was. None stands for a value that is not known."""
-        revision, recoveries = self.revisions.get(source), self._recoveries
-        versions = [revision.ops] if revision else []
-        values: list[Any] = []
-        if not (revision and revision.amendment and revision.amendment.resets(key_ref[1])):
-            horizon = recoveries.horizon[source[0]]
-            (offsets,) = self._lineage.writes("s", [(key_ref, horizon, source[1])], self.positions, _MOST_VERSIONS)
-            earlier = self._lineage.entries([(source[0], offset) for offset in offsets], self.positions)
-            oldest = min([*earlier, self.exposed[source]], key=lambda entry: entry.offset)
-            first: Any = next((op.value for op in oldest.action.ops if op.key == key_ref[1]), None)
-            is_whole = not horizon or (is_item(first) and first["created"] == first["updated"])
-            values += [] if is_whole and len(offsets) < _MOST_VERSIONS else [None]
-            versions += [entry.action.ops for entry in earlier]
-            versions += [one.ops for _, one in recoveries.revisions.by_written_key.get(key_ref, ())]
-        return values + [op.value for ops in versions for op in ops if op.key == key_ref[1] and op.op != "delete"]
+        return read.search is None or self._misses.could_find(
+            read.search, key_ref, self.exposed[source], self.revisions.get(source), self.positions
+        )
 
     def _follow_revised_reads(self, writes: list[Write], found: dict[RecordRef, Cause]) -> None:
         """The reads that earlier recoveries gave to actions, in place of their own."""

@@ -6,6 +6,7 @@ writes from the many that it would have passed over anyway, it records what an i
 
 import hashlib
 import math
+import operator
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -59,15 +60,15 @@ def could_find(search: str, stored: Any) -> bool:
             if isinstance(value, str) and _digest(value) != digest:
                 return False
         query = struct.unpack(f"<{len(wanted.near) // 2}e", wanted.near)
-        return not query or any(cosine(query, one) >= wanted.least - _ROUNDING for one in stored.get("vectors", ()))
+        least, vectors = wanted.least - _ROUNDING, stored.get("vectors", ())
+        return not query or any(len(one) != len(query) or cosine(query, one) >= least for one in vectors)
     except (msgspec.DecodeError, struct.error, TypeError, ValueError, OverflowError):
         return True
 
 
 def cosine(one: Sequence[float], other: Sequence[float]) -> float:
-    """Raises `ValueError` for vectors of different lengths."""
     lengths = math.hypot(*one) * math.hypot(*other)
-    return sum(a * b for a, b in zip(one, other, strict=True)) / lengths if lengths else 0.0
+    return float(sum(map(operator.mul, one, other))) / lengths if lengths else 0.0
 
 
 def _digest(text: str) -> str:

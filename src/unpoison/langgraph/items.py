@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from unpoison.core.action import Op
 from unpoison.core.errors import Refused, UnpoisonError
+from unpoison.core.store_items import cosine
 from unpoison.core.values import from_plain, simplified, to_plain, whole_text
 
 Vector = list[float]
@@ -174,5 +175,4 @@ def _cosine(one: Vector, other: Vector) -> float:
         raise UnpoisonError(
             f"an item was embedded in {len(other)} dimensions, and the query in {len(one)}. Put the item again."
         )
-    lengths = math.hypot(*one) * math.hypot(*other)
-    return sum(map(float.__mul__, one, other)) / lengths if lengths else 0.0
+    return cosine(one, other)
