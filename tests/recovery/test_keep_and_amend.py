@@ -99,8 +99,9 @@ def test_a_service_that_knows_only_version_1_stops_at_a_heal_and_at_nothing_else
     shop.swarm.recover(["first"])
     shop.feed()
     shop.heal()
-    monkeypatch.setattr(RoundOutcome, "NEWEST", 1)
     rounds = RoundStore(embedded.store)
+    shop.swarm.close()  # Its own services would stop too.
+    monkeypatch.setattr(RoundOutcome, "NEWEST", 1)
     with pytest.raises(UnpoisonError, match="format version 2, which needs a newer release"):
         rounds.refresh()
     assert rounds.recoveries.round == 1
