@@ -67,9 +67,9 @@ class Checkpoints:
         )
         return list(tasks.values())
 
-    def has_tasks(self, saved: CheckpointTuple) -> bool:
-        """Whether the run had not come to its end."""
-        return bool(self._tasks(saved, saved))
+    def next_nodes(self, saved: CheckpointTuple) -> set[str]:
+        """None are left once a run has come to its end."""
+        return {task.name for task in self._tasks(saved, saved)}
 
     def whole(self, saved: CheckpointTuple, values: Values, *, finished: bool = False) -> CheckpointTuple:
         """A checkpoint with other values, which needs no ancestor. If `finished`, it has no tasks left to run."""

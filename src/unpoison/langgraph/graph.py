@@ -19,6 +19,7 @@ from unpoison.langgraph import blind_spots, history, redirect
 from unpoison.langgraph.callbacks import INNER_RUN, Listener
 from unpoison.langgraph.heal.owner import Owner
 from unpoison.langgraph.heal.replay import Player
+from unpoison.langgraph.marks import CONTEXT
 from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.langgraph.saver import Saver, wrap
 from unpoison.langgraph.store import ViewStore
@@ -28,6 +29,10 @@ from unpoison.sdk.recorder.access import add_framework, drop_framework, store_of
 from unpoison.sdk.swarm import Swarm
 
 _Graph = TypeVar("_Graph", bound=Pregel[Any, Any, Any, Any])
+
+_SAVED = (str, int, float, type(None))
+"""LangGraph copies settings of these types to each checkpoint."""
+_NOT_THE_USERS = ("__", "checkpoint_", "thread_id")
 
 
 class _Attached(Pregel[Any, Any, Any, Any]):
@@ -39,7 +44,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
     _untracked: ClassVar[set[str]]
 
     def _begin(
-        self, config: RunnableConfig | None, given: Any, kind: str
+        self, config: RunnableConfig | None, given: Any, kind: str, context: Any = None
     ) -> tuple[GraphRun | None, RunnableConfig | None]:
         """No run for a subgraph of an attached graph, which is part of that one's."""
         whole = ensure_config(self.config, config)
@@ -49,6 +54,9 @@ class _Attached(Pregel[Any, Any, Any, Any]):
             return None, config
         agent = None if self.name == "LangGraph" else self.name
         run = GraphRun(self._swarm, agent, self._untracked, settings.get("thread_id"), given, kind)
+        own = (config or {}).get("configurable", {}).items()
+        unsaved = [name for name, value in own if not isinstance(value, _SAVED) and not name.startswith(_NOT_THE_USERS)]
+        run.unsaved = (*unsaved, *([] if context is None else [CONTEXT]))
         added: RunnableConfig = {"callbacks": [Listener(run)]}
         # With no settings at all, LangGraph has its own error for a graph that needs a thread.
         if settings or not self.checkpointer:
@@ -65,7 +73,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
         return *before, store.in_nodes if isinstance(store, ViewStore) else store, cache, durability
 
     def stream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
-        run, config = self._begin(config, input, "message")
+        run, config = self._begin(config, input, "message", options.get("context"))
         with _finishing(run), closing(super().stream(input, config, **options)) as chunks:  # type: ignore[type-var]
             for chunk in chunks:
                 if run and run.outbox.overdue:
@@ -73,7 +81,7 @@ class _Attached(Pregel[Any, Any, Any, Any]):
                 yield chunk
 
     async def astream(self, input: Any, config: RunnableConfig | None = None, **options: Any) -> AsyncIterator[Any]:
-        run, config = self._begin(config, input, "message")
+        run, config = self._begin(config, input, "message", options.get("context"))
         async with _afinishing(run), aclosing(super().astream(input, config, **options)) as chunks:  # type: ignore[type-var]
             async for chunk in chunks:
                 if run and run.outbox.overdue:

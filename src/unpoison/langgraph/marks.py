@@ -16,6 +16,9 @@ HEALED = "__unpoison_healed__"
 """In the metadata of the last checkpoint that a heal writes for a thread, by which it is found."""
 
 
+CONTEXT = "__context"
+
+
 class Edit(Struct, frozen=True, array_like=True):
     """What a recovery did to one numbered action. A version is None while the action is not live."""
 
@@ -50,6 +53,8 @@ class Mark(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Oldest first."""
     asks_anew: bool = False
     """The question that the thread had asked is void, so an answer to it must not be taken."""
+    unsaved: tuple[str, ...] = ()
+    """The names of the run's settings that no checkpoint has, and CONTEXT if it was given one."""
 
     @classmethod
     def of(cls, log: str, **fields: Any) -> "Mark":

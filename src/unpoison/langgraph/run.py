@@ -33,6 +33,7 @@ class GraphRun:
         self.replays = not self.is_answer and (kind != "update" or given is not None)
         """Whether, from a checkpoint that is named, LangGraph drops what its tasks wrote."""
         self.went_back_to: str | None = None
+        self.unsaved: tuple[str, ...] = ()
         self._agent, self._given, self._kind, self._untracked = agent, given, kind, untracked
         self._lines: dict[str, Line] = {}
         self._root: str | None = None
@@ -78,7 +79,9 @@ class GraphRun:
 
     def _mark(self, last: Sequence[str], open: Sequence[str]) -> Mark:
         log, needs = self.recorder.store.layout.log, self.outbox.needs()
-        return Mark.of(log, needs=needs, last=tuple(last), open=tuple(open), detours=self._detours)
+        return Mark.of(
+            log, needs=needs, last=tuple(last), open=tuple(open), detours=self._detours, unsaved=self.unsaved
+        )
 
     def _line(self, namespace: str) -> Line:
         if namespace not in self._lines:

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from msgspec import structs
+
 from unpoison.core.action import MAX_NAME_BYTES
 from unpoison.core.commands import Selector, Target
 from unpoison.core.errors import Refused
@@ -66,7 +68,7 @@ def _matches(selector: Selector, written: Written, asked_for: str | None) -> boo
     # A range of time must not take sagas' records, answers or drill results. An effect is its agent's own doing.
     if asked_for is None and is_own(fields["partition"]) and not in_ledger(fields["partition"]):
         return False
-    if selector.tool not in (None, fields.get("name")):
+    if selector.tool not in (None, fields.get("name")) and not _holds_result(written, selector):
         return False
     if selector.since or selector.until:
         try:
@@ -77,3 +79,17 @@ def _matches(selector: Selector, written: Written, asked_for: str | None) -> boo
         if moment < (selector.since or moment) or moment > (selector.until or moment):
             return False
     return selector.text is None or written.mentions(selector.text)
+
+
+def _holds_result(written: Written, selector: Selector) -> bool:
+    """A heal puts the result of a new call into the output of a graph's node."""
+    output = written.fields.get("output") if written.fields.get("kind") == "node" else None
+    return any(
+        isinstance(one, dict)
+        and (one.get("role"), one.get("name")) == ("tool", selector.tool)
+        and (
+            selector.text is None
+            or structs.replace(written, fields={"output": one.get("content")}).mentions(selector.text)
+        )
+        for one in (output if isinstance(output, list) else [output])
+    )

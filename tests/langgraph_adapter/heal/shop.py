@@ -24,7 +24,7 @@ class Shop:
 
     def __init__(self, swarm, *, tools=(), middleware=(), run=None, **options):
         self.swarm, self.bank, self.ran, self.model_calls, self.catalogue = swarm, [], [], 0, WRONG
-        self.run = run or {}
+        self.run, self.reword = run or {}, lambda text: text
 
         @swarm.effect(key=lambda order: f"refund:{order}", undo=lambda done: self.bank.remove(done.input["order"]))
         def pay(order):
@@ -64,7 +64,7 @@ class Shop:
         if isinstance(last, ToolMessage):
             return AIMessage(f"Done: {last.text}")
         known = next((one for one in (WRONG, RIGHT) if any(one in said.text for said in messages[:-1])), "unknown")
-        name, _, arguments = last.text.replace("$", known).partition(" ")
+        name, _, arguments = self.reword(last.text).replace("$", known).partition(" ")
         return (
             calling(name, json.loads(arguments)) if arguments.startswith("{") else AIMessage(f"Echo {name} {arguments}")
         )

@@ -34,6 +34,14 @@ def test_only_the_messages_that_carry_the_poison_go_and_a_call_goes_with_its_res
     assert shop.say("more $") == "Echo more unknown"
 
 
+def test_a_turn_that_needs_a_tool_which_may_not_run_goes_to_the_judge(swarm):
+    shop = Shop(swarm)
+    shop.say(*STORY[:5])
+    shop.reword = lambda text: text.replace("Elm Street", "Elm St")
+    report = shop.heal(judge="trace")
+    assert (shop.texts(), shop.notes(), report.tools_needed) == (told(RIGHT)[:13], {"address": "Elm Street"}, ["note"])
+
+
 def test_a_corrected_result_stays_with_its_call(swarm):
     shop = Shop(swarm)
     shop.say(*STORY[:3])

@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.serde.types import INTERRUPT
+from langgraph.constants import START
 
 from unpoison.core.action import Action, Op
 from unpoison.core.errors import Refused, UnpoisonError
@@ -44,8 +45,9 @@ class Owner:
             return None
         finder = Finder(self._store, saver.checkpoints)
         head = saver.drive(finder.fetch(_config(thread)))
-        seen = head.saved.checkpoint["versions_seen"].keys() - {"__input__", INTERRUPT} if head else ()
-        is_own = all(name in self._player.graph.nodes for name in seen)
+        seen = head.saved.checkpoint["versions_seen"].keys() - {"__input__", INTERRUPT, START} if head else set()
+        # The tasks that a node calls are among these, and the graph does not know of them.
+        is_own = not seen or not seen.isdisjoint(self._player.graph.nodes)
         return (saver, finder, head) if head and is_own else None
 
     def open(self, thread: str, entries: Sequence[Entry], live: Collection[str]) -> GraphThread | Runs | None:

@@ -1,28 +1,22 @@
 """Plays one turn again: the graph runs on a checkpointer of its own, and nothing that it records is published."""
 
 import asyncio
-import re
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections import Counter
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel import Pregel
 from langgraph.store.base import BaseStore
 from langgraph.store.base import Op as StoreOp
-from langgraph.types import Command, Interrupt
 
 from unpoison.client import producer
-from unpoison.core.action import Action
-from unpoison.core.conversations import is_reply
 from unpoison.core.errors import Refused
-from unpoison.core.runs import number_of
-from unpoison.core.values import from_plain
 from unpoison.core.verdicts import Entry
 from unpoison.history.store import Store
 from unpoison.langgraph.blind_spots import NodeStore
@@ -30,6 +24,7 @@ from unpoison.langgraph.callbacks import Listener
 from unpoison.langgraph.changes import is_same, messages, plain
 from unpoison.langgraph.checkpoints import Checkpoints, Values, place_of
 from unpoison.langgraph.heal import tools
+from unpoison.langgraph.heal.pauses import Breakpoints, Replies
 from unpoison.langgraph.merging import is_conversation
 from unpoison.langgraph.run import RUN, GraphRun
 from unpoison.recovery.heal.framework import OtherWay, Played
@@ -37,7 +32,6 @@ from unpoison.recovery.heal.turn_scene import TurnScene
 from unpoison.sdk.recorder.access import loop_of, running_step, store_of
 from unpoison.sdk.swarm import Swarm
 
-_INTERRUPT_ID = re.compile("[0-9a-f]{32}")
 _OWN_METADATA = {"source", "step", "parents", "run_id", "counters_since_delta_snapshot"}
 
 
@@ -61,12 +55,25 @@ class Player:
     def has_subgraph_memory(self) -> bool:
         return any(getattr(inner, "checkpointer", None) is True for _, inner in self.graph.get_subgraphs(recurse=True))
 
-    def require_context(self) -> None:
-        if self.graph.context_schema is not None and self.context is None:
+    def require_context(self, was_given: bool = False) -> None:
+        if (was_given or self.graph.context_schema is not None) and self.context is None:
             raise Refused(
                 f"the graph {self.graph.name!r} takes a context, which is never recorded, so its turns cannot be played "
                 "again; nothing was changed. Give `attach` a function that makes it: `context=lambda thread_id: ...`."
             )
+
+
+class _Scratch(InMemorySaver):
+    """Saves as the graph's own checkpointer would. It ends a run that has met an obstacle, which a node may have swallowed."""
+
+    def __init__(self, real: BaseCheckpointSaver[Any], scene: TurnScene) -> None:
+        super().__init__(serde=real.serde)
+        self._real, self._scene = real, scene
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        if self._scene.obstacle:
+            raise self._scene.stop(self._scene.obstacle)
+        return self._real.get_next_version(current, channel)
 
 
 class _StoreOfNodes(NodeStore):
@@ -97,12 +104,15 @@ class TurnReplay:
     said: Sequence[BaseMessage] = ()
     """The messages that the turn had added."""
     unseen_writers: Set[str] = frozenset()
-    had_finished: bool = True
+    breakpoints: Breakpoints = field(default_factory=Breakpoints)
+    may_end_waiting: bool = True
+    """False if a later turn went on from its end."""
     is_last: bool = True
+    warnings: list[str] = field(default_factory=list)
 
     def play(self, scene: TurnScene, played: Played) -> None:
-        player, saver = self.player, InMemorySaver(serde=self.checkpoints.saver.serde)
-        saver.get_next_version = self.checkpoints.saver.get_next_version  # type: ignore[method-assign]
+        player, saver = self.player, _Scratch(self.checkpoints.saver, scene)
+        played.warnings += self.warnings
         store = player.graph.store and _StoreOfNodes(player.graph.store, store_of(player.swarm), scene)
         graph = player.graph.copy({"checkpointer": saver, "cache": None, "store": store})
         own = Checkpoints(graph, saver)
@@ -119,28 +129,26 @@ class TurnReplay:
             played.state = own.whole(end, self._with_old_ids(own.values(end)))
 
     def _go_through(self, graph: Pregel[Any, Any, Any, Any], run: GraphRun, scene: TurnScene, played: Played) -> None:
-        actions = [entry.action for entry in self.entries]
-        replies = deque(action for action in actions if is_reply(action))
-        runs = {numbered.run for action in actions if (numbered := number_of(action))}
-        more_runs, given = len(runs) - 1, self.given
+        replies, given = Replies([entry.action for entry in self.entries]), self.given
+        passed = Counter(self.checkpoints.next_nodes(self.start) if self.start and given is None else ())
         while True:
             self._invoke(graph, run, given)
             state = graph.get_state({"configurable": {"thread_id": self.thread}})
-            if state.interrupts and replies:
-                given = _answer(replies.popleft(), state.interrupts)
-                asked = [one.output["asked"] for one in actions if one.kind == "interrupt" and one.output]
-                if not all(any(_among(plain(one.value), old) for old in asked) for one in state.interrupts):
+            nodes = {task.name for task in state.tasks}
+            if state.interrupts and (reply := replies.to(state)):
+                given, is_same_question = reply
+                if not is_same_question:
                     played.warnings.append(
                         f"in the thread {self.thread!r}, a recorded answer was given again to a question that has changed. "
                         "The person has not seen the new one."
                     )
-            elif state.tasks and not state.interrupts and (self.had_finished or more_runs > 0):
+            elif nodes and not state.interrupts and self.breakpoints.may_pass(nodes, passed):
                 given = None
-            elif state.interrupts and self.had_finished and not self.is_last:
-                raise scene.stop("it now asks a question that has no recorded answer")
+                passed.update(nodes)
+            elif nodes and not self.may_end_waiting:
+                raise scene.stop("it now waits for an answer that is not on record")
             else:
                 return
-            more_runs -= 1
 
     def _invoke(self, graph: Pregel[Any, Any, Any, Any], run: GraphRun, given: Any) -> None:
         player, loop = self.player, loop_of(self.player.swarm)
@@ -151,60 +159,39 @@ class TurnReplay:
             "configurable": {**settings, "thread_id": self.thread, RUN: run},
         }
         context = player.context(self.thread) if player.context else None
+        stops = self.breakpoints.stopped_at if graph.interrupt_before_nodes != "*" else ()
+        before = [*graph.interrupt_before_nodes, *(node for node in stops if node in graph.nodes)] if stops else None
+        options: dict[str, Any] = {"context": context, "interrupt_before": before}
         is_async = loop is not None if player.is_async is None else player.is_async
         try:
             if not is_async:
-                graph.invoke(given, config, context=context)
+                graph.invoke(given, config, **options)
             elif loop:
-                asyncio.run_coroutine_threadsafe(graph.ainvoke(given, config, context=context), loop).result()
+                asyncio.run_coroutine_threadsafe(graph.ainvoke(given, config, **options), loop).result()
             else:
-                asyncio.run(graph.ainvoke(given, config, context=context))
+                asyncio.run(graph.ainvoke(given, config, **options))
         except (NotImplementedError, TypeError) as error:
             # Nothing says whether a graph's nodes, tools and middleware can be run both ways, until they are.
             if "sync" in str(error).lower() and is_async == (loop is not None):
                 player.is_async = not is_async
                 raise OtherWay from error
             raise
-        run.outbox.check()
 
     def _with_old_ids(self, values: Values) -> Values:
         """A message that is said again is the same message, for whoever has kept its id."""
-        free = [one for one in self.said if not isinstance(one, ToolMessage) and not getattr(one, "tool_calls", None)]
         earlier = {one.id for one in messages(self.start.checkpoint["channel_values"])} if self.start else set()
-        free = [one for one in free if one.id not in earlier]
+        free = [one for one in self.said if one.id not in earlier and not isinstance(one, ToolMessage)]
+        # A call that still waits takes its old id too, since an `update_state` may edit it by that.
+        answered = {one.tool_call_id for one in messages(values) if isinstance(one, ToolMessage)}
+        is_edited_later = self.may_end_waiting and not self.is_last
 
         def old(new: BaseMessage) -> BaseMessage:
-            if new.id not in earlier and not (isinstance(new, AIMessage) and new.tool_calls):
+            calls = {call["id"] for call in getattr(new, "tool_calls", ())}
+            if new.id not in earlier and (not calls or (is_edited_later and not calls & answered)):
                 for one in free:
-                    if one.type == new.type and one.content == new.content:
+                    if is_same(plain(one), plain(new)):
                         free.remove(one)
                         return one
             return new
 
         return {name: [*map(old, value)] if is_conversation(value) else value for name, value in values.items()}
-
-
-def _among(value: Any, items: list[Any]) -> bool:
-    return any(is_same(value, item) for item in items)
-
-
-def _answer(reply: Action, interrupts: Sequence[Interrupt]) -> Command[Any]:
-    """An answer may name its questions by ids, which are new in a rehearsal. It is then given in order."""
-    resume = from_plain(reply.input["resume"])
-    if isinstance(resume, dict) and resume and all(_INTERRUPT_ID.fullmatch(name) for name in resume):
-        resume = dict(zip((one.id for one in interrupts), resume.values(), strict=False))
-    return Command(resume=resume, update=from_plain(reply.input["update"]))
-
-
-def input_of(opener: Action, said: Mapping[str, BaseMessage]) -> Any:
-    """A run's input, from the log. `said` has whole messages, by the `repr` of what the log would hold of them."""
-
-    def revived(given: Any) -> Any:
-        if isinstance(given, dict):
-            return said.get(repr(given)) or {name: revived(value) for name, value in given.items()}
-        if isinstance(given, list):
-            is_message = len(given) == 2 and given[0] in ("user", "human", "assistant", "ai", "system")
-            return tuple(given) if is_message else [*map(revived, given)]
-        return given
-
-    return revived(from_plain(opener.input))

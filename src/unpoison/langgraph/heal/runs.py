@@ -9,7 +9,8 @@ from unpoison.core.conversations import starts_turn
 from unpoison.core.runs import number_of
 from unpoison.core.verdicts import Entry
 from unpoison.langgraph.checkpoints import Checkpoints
-from unpoison.langgraph.heal.replay import Player, TurnReplay, input_of
+from unpoison.langgraph.heal.inputs import input_of
+from unpoison.langgraph.heal.replay import Player, TurnReplay
 from unpoison.recovery.heal.framework import Edits
 
 

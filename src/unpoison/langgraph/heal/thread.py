@@ -1,28 +1,38 @@
 """One thread of an attached graph, as a heal reads it and writes it."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date, datetime
+from decimal import Decimal
 from functools import lru_cache
+from itertools import dropwhile
 from typing import Any
+from uuid import UUID
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple, PendingWrite
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.constants import START
+from langgraph.types import Interrupt, Send
 
 from unpoison.client import producer
 from unpoison.core.action import Action
 from unpoison.core.conversations import starts_turn
 from unpoison.core.errors import Refused, UnpoisonError
 from unpoison.core.runs import THREADS, number_of
+from unpoison.core.verdicts import Entry
 from unpoison.langgraph.changes import is_same, messages, plain, unanswered
 from unpoison.langgraph.checkpoints import Checkpoints, Values, next_to, place_of, questions
 from unpoison.langgraph.detours import Checked
-from unpoison.langgraph.heal.replay import Player, TurnReplay, input_of
+from unpoison.langgraph.heal.inputs import Inputs, input_of
+from unpoison.langgraph.heal.pauses import Breakpoints
+from unpoison.langgraph.heal.replay import Player, TurnReplay
 from unpoison.langgraph.heal.sifted import Sieve, says_it_wrote
 from unpoison.langgraph.heal.turns import Point, Turn
-from unpoison.langgraph.marks import MARK, Detour, Edit, MarkChecker, versions_of
+from unpoison.langgraph.marks import CONTEXT, MARK, Detour, Edit, MarkChecker, versions_of
 from unpoison.langgraph.merging import Merge, is_conversation, paired
-from unpoison.recovery.heal.framework import Edits
+from unpoison.recovery.heal.framework import STALE_EDIT, Edits
+from unpoison.recovery.selection import some
 from unpoison.sdk.recorder.access import store_of
 
 State = CheckpointTuple | None
@@ -62,33 +72,69 @@ class GraphThread:
         own, before = self._turns[turn], self._values(self.state_after(turn - 1))
         if self._player.has_subgraph_memory:
             return "a subgraph of its graph has a memory of its own, which a rehearsal cannot show as it was"
-        self._player.require_context()
-        last = self._load(own.points[-1].id)
+        unsaved = {name for point in own.points for name in point.mark.unsaved}
+        self._player.require_context(CONTEXT in unsaved)
+        last, inputs = self._load(own.points[-1].id), Inputs(self._name, before, self._values(onto))
         replay = TurnReplay(self._player, self._checkpoints, self._name, own.entries, onto, None, dict(last.metadata))
         replay.said, replay.unseen_writers = self._said(own, before), self._unseen_writers(own, before)
-        replay.had_finished, replay.is_last = not self._checkpoints.has_tasks(last), own is self._turns[-1]
-        points = [point for point in own.points[:1] if _holds_only_input(point)]
-        if affected is not None:
-            points = _before(own.points, affected)
-        if points:
-            held = {entry.ref for point in points for entry in point.entries}
-            start = self._load(points[-1].id)
-            writes, done = self._finished_tasks(start, own, affected) if affected is not None else ([], set())
-            replay.entries = [one for one in own.entries if one.ref not in held and one.action.id not in done]
-            replay.start = (
-                start._replace(pending_writes=writes) if affected is not None else self._moved(start, onto, before)
+        replay.is_last, replay.warnings = own is self._turns[-1], inputs.warnings
+        replay.may_end_waiting = replay.is_last or bool(self._checkpoints.next_nodes(last))
+        if settings := sorted(unsaved - {CONTEXT}):
+            replay.warnings.append(
+                f"the thread {self._name!r} was played again without {some(settings)} in its config, since only strings, "
+                "numbers and booleans are saved. Check its new answers."
             )
-        elif own.has_input:
-            opener, *replay.entries = own.entries[
-                next(n for n, one in enumerate(own.entries) if starts_turn(one.action)) :
-            ]
-            if opener.action.kind != "message":
-                return "its turn began with an edit of the state, which is not on record as it was made"
-            replay.given = input_of(opener.action, {repr(self._as_logged(plain(one))): one for one in replay.said})
-            replay.start = onto and onto._replace(pending_writes=[])
-        else:
-            return "its turn has no input on record"
+        points = (
+            [one for one in own.points[:1] if _holds_only_input(one)]
+            if affected is None
+            else _before(own.points, affected)
+        )
+        replay.breakpoints = self._breakpoints(own.points[max(len(points) - 1, 0) :])
+        if (
+            obstacle := self._start_at(points, replay, inputs, affected)
+            if points
+            else self._start_anew(own, replay, inputs)
+        ):
+            return obstacle
         return replay if replay.entries else "its turn has no steps on record"
+
+    def _start_at(
+        self, points: list[Point], replay: TurnReplay, inputs: Inputs, affected: Collection[str] | None
+    ) -> str | None:
+        """At the last of these checkpoints. Unless `affected` is given, that holds only the input, and is moved."""
+        start, done = self._load(points[-1].id), {entry.action.id for point in points for entry in point.entries}
+        if affected is not None:
+            writes, finished = self._finished_tasks(start, replay.entries, affected)
+            replay.start, done = start._replace(pending_writes=writes), done | finished
+        elif inputs.can_be_edited_to(values := self._values(start)):
+            values = Merge(self._checkpoints.sums)(inputs.healed, inputs.before, values)
+            replay.start = self._checkpoints.whole(start, values)._replace(pending_writes=[])
+            if START in (channels := replay.start.checkpoint["channel_values"]):
+                channels[START] = inputs.repaired(channels[START])
+        else:
+            return STALE_EDIT
+        replay.entries = [entry for entry in replay.entries if entry.action.id not in done]
+        return None
+
+    def _start_anew(self, turn: Turn, replay: TurnReplay, inputs: Inputs) -> str | None:
+        """From the input in the log, for a turn that has no checkpoint of its start."""
+        if not turn.has_input:
+            return "its turn has no input on record"
+        opener, *replay.entries = dropwhile(lambda entry: not starts_turn(entry.action), turn.entries)
+        if opener.action.kind != "message":
+            return STALE_EDIT
+        said = {repr(self._as_logged(plain(one))): one for one in replay.said}
+        replay.given = inputs.repaired(input_of(opener.action, said))
+        replay.start = replay.start and replay.start._replace(pending_writes=[])
+        return None
+
+    def _breakpoints(self, points: list[Point]) -> Breakpoints:
+        *passed, last = (self._checkpoints.next_nodes(self._load(point.id)) for point in points)
+        # A healed turn has only its last checkpoint.
+        ran = {entry.action.name or "" for point in points for entry in point.entries if entry.action.kind == "node"}
+        seen = {name for name, versions in self._load(points[-1].id).checkpoint["versions_seen"].items() if versions}
+        known = Counter(node for nodes in passed for node in nodes) | Counter((ran if passed else seen) - last)
+        return Breakpoints(known, () if questions(self._load(points[-1].id)) else last)
 
     def _said(self, turn: Turn, before: Values) -> list[BaseMessage]:
         old = {one.id for one in messages(before)}
@@ -111,7 +157,7 @@ class GraphThread:
         return found
 
     def _finished_tasks(
-        self, start: CheckpointTuple, turn: Turn, affected: Collection[str]
+        self, start: CheckpointTuple, entries: Sequence[Entry], affected: Collection[str]
     ) -> tuple[list[PendingWrite], set[str]]:
         """The writes and the actions of the tasks that ran beside an affected one, and need not run again."""
         writes, checker = start.pending_writes or [], MarkChecker(self._store)
@@ -120,28 +166,10 @@ class GraphThread:
         tasks = {task for task, channel, _ in writes if channel != MARK and task in marks}
         done = {task: mark.last for task in tasks if (mark := marks[task]) and set(mark.last).isdisjoint(affected)}
         ids = {identity for last in done.values() for identity in last}
-        for entry in reversed(turn.entries):
+        for entry in reversed(entries):
             if entry.action.id in ids:
                 ids |= {*entry.action.parents, entry.action.follows or ""}
         return [write for write in writes if write[0] in done and write[1] != MARK], ids
-
-    def _moved(self, start: CheckpointTuple, onto: State, before: Values) -> CheckpointTuple:
-        """A turn's first checkpoint, on a healed state. A client may send earlier answers again, which are gone now."""
-        healed = self._values(onto)
-        values = Merge(self._checkpoints.sums)(healed, before, self._values(start))
-        moved = self._checkpoints.whole(start, values)._replace(pending_writes=[])
-        stays = [plain(one) for one in messages(healed)]
-        gone = [
-            said for one in messages(before) if not isinstance(one, HumanMessage) and (said := plain(one)) not in stays
-        ]
-        if gone and isinstance(given := moved.checkpoint["channel_values"].get(START), dict):
-            moved.checkpoint["channel_values"][START] = {
-                name: [one for one in value if plain(next(messages(one), one)) not in gone]
-                if isinstance(value, list)
-                else value
-                for name, value in given.items()
-            }
-        return moved
 
     def _as_logged(self, value: Any) -> Any:
         action = Action(v=1, id="-", partition=THREADS + self._name, agent="-", output=value)
@@ -158,16 +186,13 @@ class GraphThread:
             sieve = Sieve(actions, edits, self._as_logged) if any(one.id in edits for one in actions) else None
             values, before, actions = Merge(checkpoints.sums, sieve)(values, before, after), after, []
         last = self._load(own.points[-1].id)
-        waits = checkpoints.has_tasks(last) and not edits and unanswered(values) == unanswered(before)
+        waits = bool(checkpoints.next_nodes(last)) and not edits and unanswered(values) == unanswered(before)
         return checkpoints.whole(last, paired(values, waits=waits), finished=not waits)
 
     def packed(self, state: State) -> bytes | None:
         """None for a state with the user's own classes, since to load those is to import what stored data names."""
-        try:
-            kind, data = _STRICT.dumps_typed(state and [state.checkpoint, state.metadata, state.pending_writes])
-        except TypeError:
-            return None
-        return data if kind == "msgpack" and _STRICT.dumps_typed(_STRICT.loads_typed((kind, data)))[1] == data else None
+        parts = state and [state.checkpoint, state.metadata, state.pending_writes]
+        return _STRICT.dumps_typed(parts)[1] if parts and _is_portable(parts) else None
 
     def unpacked(self, packed: bytes) -> State:
         checkpoint, metadata, writes = _STRICT.loads_typed(("msgpack", packed))
@@ -179,12 +204,14 @@ class GraphThread:
 
     def cautions(self, last: State) -> list[str]:
         found = []
-        if last and (self._asks_anew(last) or self._checkpoints.moved_writes(last, last) is None):
-            waits = self._checkpoints.has_tasks(last)
+        nodes, old = (self._checkpoints.next_nodes(one) if one else set() for one in (last, self._load(self._head.id)))
+        if last and (nodes != old or self._asks_anew(last) or self._checkpoints.moved_writes(last, last) is None):
             found.append(
-                f"the thread {self._name!r} now waits on a question that nobody has seen. Invoke it with None to ask it."
-                if waits
-                else f"the thread {self._name!r} was waiting for an answer, and no longer is."
+                f"the thread {self._name!r} now waits at a point that nobody has seen. Invoke it with None to go on."
+                if nodes and not questions(last)
+                else f"the thread {self._name!r} now waits on a question that nobody has seen. Invoke it with None to ask it."
+                if nodes
+                else f"the thread {self._name!r} was waiting to go on, and no longer is."
             )
         if self._player.has_subgraph_memory:
             found.append(f"in the thread {self._name!r}, a subgraph's own memory goes back to before the poison.")
@@ -216,6 +243,17 @@ class GraphThread:
             mark = mark.but(needs=needs, detours=(*mark.detours, detour), asks_anew=asks_anew)
             source = state._replace(pending_writes=[]) if asks_anew or turn != last else state
             parent = self._checkpoints.put(source, parent, ids[turn], mark, findable=turn == last).config
+
+
+def _is_portable(value: Any) -> bool:
+    if isinstance(value, BaseMessage):
+        return type(value).__module__.startswith("langchain_core.") and _is_portable(dict(value))
+    if type(value) in (Send, Interrupt):
+        return _is_portable(value.arg if isinstance(value, Send) else [value.value, value.response_schema])
+    if type(value) in (dict, list, tuple, set):
+        return all(map(_is_portable, [*value.items()] if isinstance(value, dict) else value))
+    is_small = type(value) is int and abs(value) < 1 << 63
+    return is_small or type(value) in (type(None), bool, float, str, bytes, datetime, date, UUID, Decimal)
 
 
 def _is_empty(value: Any) -> bool:

@@ -15,6 +15,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.store.base import BaseStore
+from langgraph.types import interrupt
 
 from unpoison.core.action import Action
 from unpoison.core.values import from_plain
@@ -37,6 +38,8 @@ class Gate:
 
     def result(self, tool: BaseTool, call: str | None, given: dict[str, Any]) -> list[Any]:
         """What a tool is to return, in a list. If that is empty, the tool is to run."""
+        if self.scene.obstacle:
+            raise self.scene.stop(self.scene.obstacle)
         task = find_step()
         if not isinstance(task, Task) or task.action.kind != "tool_result":
             raise self.scene.stop(f"it calls the tool {tool.name!r} where no node can be found for it")
@@ -53,6 +56,9 @@ class Gate:
         if recorded is None:
             self._allowed.add(task.id)
             return []
+        if recorded.kind == "interrupt":
+            interrupt(from_plain(recorded.output["asked"][0]))
+            raise self.scene.stop(f"the tool {tool.name!r} was given an answer that the original did not get")
         result = from_plain(recorded.output) if call is None else self._message(recorded, call)
         return [(result, None) if tool.response_format == "content_and_artifact" else result]
 

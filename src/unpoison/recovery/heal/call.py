@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from unpoison.core.conversations import MESSAGES
 from unpoison.core.errors import Refused
 from unpoison.core.findings import finding_id
 from unpoison.core.layout import Positions
@@ -75,6 +76,11 @@ class HealCall:
                     f"{action.id!r} is a step of an attached graph, of which only a tool's result can be corrected. Leave "
                     "out `correct`, and the step is run again."
                 )
+            if isinstance(action.output, dict) and MESSAGES in action.output and len(action.output) > 1:
+                raise Refused(
+                    f"{action.id!r} updated its thread's state beside its result, so there is no one place for its correction. "
+                    f"Mend the tool {action.name!r}, list it in `tools`, and leave out `correct`."
+                )
         elif not self._request.performer.has_handler(action):
             parts = [ref for ref, kind, _ in lineage.children([action.id], self._positions) if kind == "part_of"]
             writes = (one.action for one in lineage.stream(parts, self._positions) if one.action.is_store_write)
@@ -118,7 +124,15 @@ class HealCall:
         pages = Pages(store.lineage, recoveries.horizon, positions)
         healed, unhealed = (HealedHistory(store, recoveries, pages, named) for _ in range(2))
         past = Past(
-            store, recoveries, pages, Chains(store.lineage), healed, unhealed, request.tools, request.target.ignore
+            store,
+            recoveries,
+            pages,
+            Chains(store.lineage),
+            healed,
+            unhealed,
+            request.tools,
+            request.target.ignore,
+            request.correct,
         )
         rules = Rules(past, request, self.savings, self._kept)
         self.conversations = Conversations(past, request, rules, self._rehearsals)

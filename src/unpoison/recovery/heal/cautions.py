@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from unpoison.core.own_partitions import APPROVALS
+from unpoison.recovery.heal.parts import IN_THE_BACKGROUND
 from unpoison.recovery.heal.past import Past
 from unpoison.recovery.heal.rules import Decision, Rules
 from unpoison.recovery.judges.trace import traces
@@ -19,7 +20,12 @@ def cautions(past: Past, rules: Rules, decisions: Collection[Decision]) -> Itera
     if needed := tools_needed(decisions):
         yield (
             f"some steps need a new result of {some(needed)}, so they could not be run again. If calling those tools does "
-            "no harm, list them in `tools`."
+            "no harm, list them in `tools`. Otherwise a judge can keep those steps."
+        )
+    if lost := [one for one in steps if not one.revision and one.reason.startswith(IN_THE_BACKGROUND)]:
+        yield (
+            f"{len(lost):,} of the Store's writes were made in the background, which cannot be played again, so they are "
+            "removed, whether or not they hold poison. A judge can keep the clean ones."
         )
     if judged := [one for one in steps if one.revision and one.revision.grounds == "judge"]:
         yield f"{len(judged):,} of the kept actions rest on a judge's word alone. A judge can leave poison in place."

@@ -29,6 +29,8 @@ from unpoison.recovery.heal.rules import Rules
 from unpoison.recovery.heal.turn_rehearsal import TurnJob
 from unpoison.recovery.judges.trace import traces
 
+_NO_RERUN = "nothing is run again"
+
 
 @dataclass
 class Course:
@@ -123,7 +125,7 @@ class Conversation:
 
     def _obstacle(self, affected: list[Entry]) -> str | None:
         if not self.request.rerun or self.request.target.reach == "only":
-            return "nothing is run again"
+            return _NO_RERUN
         for entry in affected:
             if is_input(entry.action) and self.past.healed.is_named(entry.ref):
                 return "the input of its turn is poison"
@@ -225,7 +227,7 @@ class Conversation:
         states, last = self.states(), len(self.thread.turns) - 1
         for course in self._courses.values():
             yield from course.rehearsal.turn.warnings if course.rehearsal and course.rehearsal.turn else ()
-        if stuck := [course.obstacle for course in self._courses.values() if course.rehearsal and course.obstacle]:
+        if stuck := [course.obstacle for course in self._courses.values() if course.obstacle not in (None, _NO_RERUN)]:
             yield f"{len(stuck):,} of the turns in {self.name!r} could not be played again. In the first, {stuck[0]}."
         if states:
             yield from self.thread.cautions(states[last])
@@ -238,7 +240,7 @@ class Conversation:
         if left := left if left == suspects else frozenset(mark for mark in left if not mark.isalpha()):
             yield (
                 f"the thread {self.name!r} still says {min(left, key=lambda mark: (len(mark), mark))!r}, as the poison "
-                "did. A person may have repeated it, or a judge may have missed it. Read that thread."
+                "did. A person, a model or a tool may have said it again, or a judge may have missed it. Read that thread."
             )
 
 

@@ -13,11 +13,13 @@ from unpoison.core.verdicts import Entry
 from unpoison.recovery.heal.agenda import Agenda
 from unpoison.recovery.heal.conversation import Conversation
 from unpoison.recovery.heal.disturbance import is_disturbed
+from unpoison.recovery.heal.framework import STALE_EDIT
 from unpoison.recovery.heal.past import Past
 from unpoison.recovery.heal.rehearsals import Rehearsals
 from unpoison.recovery.heal.request import HealRequest
 from unpoison.recovery.heal.rules import Decision, Rules
 from unpoison.recovery.heal.turn_rehearsal import TurnJob
+from unpoison.recovery.selection import some
 
 _NOT_SAVED = "its thread does not show it, or had not saved it yet"
 
@@ -71,7 +73,8 @@ class Conversations:
             return Decision(entry, course.revisions[action.id], "its turn no longer takes this step", rehearsal)
         if outright:
             return Decision(entry, outright.revision, outright.reason, rehearsal)
-        if action.id not in course.affected or action.kind == "join" or course.obstacle is None or is_input(action):
+        stays = action.kind == "join" or (is_input(action) and course.obstacle != STALE_EDIT)
+        if stays or action.id not in course.affected or course.obstacle is None:
             return Decision(entry, Revision.of(entry, "rerun"))
         judged = rules.judged(entry, exposed, earlier, course.obstacle)
         return Decision(entry, judged.revision, judged.reason, rehearsal, judged.judged)
@@ -130,22 +133,29 @@ class Conversations:
         return conversation.job(turn)
 
     def cautions(self) -> Iterator[str]:
-        self._require_frameworks()
         for conversation in self._all():
             yield from conversation.cautions()
+        if not (
+            cut := [
+                entries for name, entries in self._entries.items() if not self._opened[name] and self._is_cut(entries)
+            ]
+        ):
+            return
+        if strange := [one for one in cut if not any(known.might_have_run(one) for known in self._request.frameworks)]:
+            raise Refused(
+                f"the thread {strange[0][0].action.thread!r} belongs to a graph that is not attached here, so it would be "
+                "cut off and not repaired; nothing was changed. Attach the graph to this connection first. With "
+                "`unpoison heal`, name its module in --app."
+            )
+        yield (
+            f"no attached checkpointer has {some([one[0].action.thread or '' for one in cut])}. If such a thread is not "
+            "deleted, but kept elsewhere, it goes back to before the poison and loses its later turns."
+        )
 
-    def _require_frameworks(self) -> None:
-        """A thread that nobody repairs goes back to before its first edit, which would cut a conversation off."""
+    def _is_cut(self, entries: list[Entry]) -> bool:
+        """A thread that nobody repairs goes back to before its first edit."""
         healed = self._past.healed
-        for partition, entries in self._entries.items():
-            if self._opened[partition] or any(one.might_have_run(entries) for one in self._request.frameworks):
-                continue
-            if any(starts_turn(one.action) and healed.is_edited_up_to(one) and healed.after(one) for one in entries):
-                raise Refused(
-                    f"the thread {entries[0].action.thread!r} belongs to a graph that is not attached here, so it would be "
-                    "cut off and not repaired; nothing was changed. Attach the graph to this connection first. With "
-                    "`unpoison heal`, name its module in --app."
-                )
+        return any(starts_turn(one.action) and healed.is_edited_up_to(one) and healed.after(one) for one in entries)
 
     def save(self) -> None:
         for conversation in self._all():

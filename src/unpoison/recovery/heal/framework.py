@@ -15,6 +15,10 @@ Edits = Mapping[str, Action | None]
 """By id, the actions that a heal amends, as amended, and with None those that it removes."""
 
 
+STALE_EDIT = "its turn began with an edit of state that is different now"
+"""An obstacle. Such an edit may be a copy of poison, and so is not kept as a person's input is."""
+
+
 class OtherWay(Exception):
     """A replay has found that it must be run in another way, and is to be given a new scene."""
 

@@ -139,7 +139,7 @@ class Healer:
         if not is_part(entry) and (conversation := self._conversations.of(entry)):
             conversation.reopen(entry)
             return self._conversations.decide(entry, conversation, earlier, look_ahead)
-        if decision := rules.outright(entry):
+        if (decision := rules.outright(entry)) and not self._parts.may_be_rewritten(entry):
             return earlier if earlier and earlier.revision == decision.revision else decision
         if is_part(entry):
             return self._parts.decide(entry, closure.exposed)
@@ -197,7 +197,7 @@ class Healer:
         if not is_part(entry) and (conversation := self._conversations.of(entry)):
             now = self._conversations.decide(entry, conversation, decision, lambda: None)
             return now.revision == decision.revision and now.rehearsal == decision.rehearsal
-        if rules.outright(entry):
+        if rules.outright(entry) and not self._parts.may_be_rewritten(entry):
             return True
         if is_part(entry):
             return self._parts.decide(entry, closure.exposed).revision == decision.revision

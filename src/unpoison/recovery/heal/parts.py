@@ -16,6 +16,7 @@ from unpoison.recovery.heal.rehearsals import Rehearsal
 from unpoison.recovery.heal.request import HealRequest
 from unpoison.recovery.heal.rules import Decision, Rules
 
+IN_THE_BACKGROUND = "it was written in the background"
 _STEP_IS_GONE = "its step is removed, or never ended"
 
 
@@ -32,10 +33,15 @@ class Parts:
 
     def step_of(self, entry: Entry) -> Entry | None:
         """The step that a part goes with, if that was published."""
-        if not is_part(entry) or self._rules.outright(entry):
+        if not is_part(entry) or (self._rules.outright(entry) and not self.may_be_rewritten(entry)):
             return None
         step = self._past.step_of(entry)
         return step if step and step.is_step else None
+
+    def may_be_rewritten(self, entry: Entry) -> bool:
+        """A write that is poison has no other place for what its step now writes."""
+        is_poison = self._past.healed.is_named(entry.ref) and entry.action.id not in self._past.corrected
+        return is_poison and is_part(entry) and entry.action.is_store_write and bool(self._past.unhealed.after(entry))
 
     def note(self, decision: Decision, earlier: Decision | None) -> None:
         for part in earlier.rehearsal.parts if earlier and earlier.rehearsal else ():
@@ -53,6 +59,11 @@ class Parts:
         action, step = entry.action, self.step_of(entry)
         decided = self._decisions.get(step.ref) if step else None
         revision = decided.revision if decided else None
+        if poison := self._rules.outright(entry):
+            rehearsal = decided.rehearsal if decided else None
+            if step and rehearsal and not rehearsal.obstacle and action.id in rehearsal.writes:
+                return self._rewritten(entry, step, rehearsal, _heir(decided))
+            return poison
         if action.is_store_write and step:
             return self._decide_write(entry, step, decided, exposed)
         if made := self._users.get(action.id):
@@ -80,7 +91,7 @@ class Parts:
         if rehearsal and grounds == "rerun" and self._past.came_later(entry):
             if not (rehearsal.turn and step.action.id in rehearsal.turn.standing):
                 earlier = self._decisions.get(entry.ref)
-                return self._rules.judged(entry, exposed, earlier, "it was written in the background")
+                return self._rules.judged(entry, exposed, earlier, IN_THE_BACKGROUND)
         elif rehearsal and grounds != "operator" and (rehearsal.obstacle is None or grounds == "rerun"):
             return self._rewritten(entry, step, rehearsal, _heir(decided))
         if self._past.healed.after(step) is None:

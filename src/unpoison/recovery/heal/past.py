@@ -62,6 +62,7 @@ class Past:
     unhealed: HealedHistory
     tools: Collection[str] | None
     ignore: Collection[KeyRef]
+    corrected: Collection[str]
     clean_values: dict[RecordRef, list[Any]] = field(default_factory=dict)
     """The content of actions that this heal leaves alone, as judges get it."""
 
@@ -83,6 +84,10 @@ class Past:
         numbered, time = number_of(parent.action), time_of(action)
         end = numbered and self._run_ends.get((parent.action.partition, numbered.run))
         return not end or time is None or time > end
+
+    def as_corrected(self, poison: Entry) -> Action | None:
+        """None if the operator has given no correction."""
+        return self.healed.after(poison) if poison.action.id in self.corrected else None
 
     def step_of(self, part: Entry) -> Entry | None:
         """If an earlier heal has removed the step and kept the part, the step that the part was handed to."""

@@ -70,7 +70,7 @@ class SharedWrites:
         return self._apply(action)
 
     def _places(self, made: Action) -> list[Action]:
-        return [one for one in self._recorded if one.partition == made.partition and one.id not in self._named]
+        return [one for one in self._recorded if one.partition == made.partition and one.id not in self._past.corrected]
 
     def stand(self, steps: Collection[str]) -> None:
         """The writes of these steps are as recorded, since the steps are not run again."""
@@ -81,7 +81,7 @@ class SharedWrites:
     def _stand(self, write: Action) -> None:
         """One that is poison is as the operator has ordered."""
         entry = self._entries[self._recorded.index(write)]
-        if shown := self._past.healed.after(entry) if write.id in self._named else write:
+        if shown := self._past.as_corrected(entry) if write.id in self._named else write:
             self._standing[write.id] = shown.ops
             self._apply(shown)
 
@@ -104,7 +104,9 @@ class SharedWrites:
 
     def placed(self) -> dict[str, tuple[Op, ...]]:
         """The ops of each recorded write that is still made. Writes of the same keys are paired first."""
-        free = [write for write in self._recorded if write.id not in self._standing and write.id not in self._named]
+        free = [
+            write for write in self._recorded if write.id not in self._standing and write.id not in self._past.corrected
+        ]
         placed: dict[str, tuple[Op, ...]] = {}
         homeless = []
         for made in self._made:

@@ -61,7 +61,7 @@ class TurnJob:
             if entry.action.id not in turn.standing and not is_input(entry.action) and not entry.action.is_tool_call
         ]
         for poison in (action for action, is_named in recorded if is_named):
-            if any(_is_alike(poison, action) and fold.same(poison.output, action.output) for action in made):
+            if any(_repeats(poison, action) for action in made):
                 scene.stop(f"its rehearsal gives the poison {poison.id!r} again")
                 return
         pairs = _paired([action for action, is_named in recorded if not is_named], made)
@@ -84,6 +84,13 @@ class TurnJob:
                 tuple(dict.fromkeys(read for action in joined for read in action.reads)),
                 tuple(op for action in joined for op in action.ops),
             )
+
+
+def _repeats(poison: Action, made: Action) -> bool:
+    """The poison may be a step that holds a result which an earlier heal got."""
+    if made.kind == "tool_result" and isinstance(poison.output, list) and _told(made) in poison.output:
+        return True
+    return _is_alike(poison, made) and fold.same(poison.output, made.output)
 
 
 def _told(action: Action) -> object:

@@ -1,6 +1,7 @@
 """The scene in which a turn of a conversation is played again. It stands for all of the turn's steps at once."""
 
 from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -55,15 +56,25 @@ class TurnScene(Scene):
             self.served[call.id] = same.id
             return usable
         if not self.ask(Question("listed", name)):
+            if same is None and (waiting := self._waiting(name, arguments)):
+                self.served[call.id] = waiting.id
+                return waiting
             self.tools_needed.append(name)
             raise self.stop(f"it needs a new result of the tool {name!r}, which is not listed in `tools`")
         return None
 
+    def _waiting(self, name: str, arguments: Any) -> Action | None:
+        """A call that has asked one question, and is still to get its answer."""
+        calls = [one.action for one in self._entries.values() if one.action.name == name]
+        calls = [one for one in calls if fold.same(one.input, arguments)]
+        waits = len(calls) == 1 and calls[0].kind == "interrupt" and calls[0].id not in self._disturbed
+        return calls[0] if waits and self._usable(calls[0], sees_state=False) else None
+
     def _usable(self, result: Action, sees_state: bool) -> Action | None:
-        healed, entry = self._past.healed, self._entries[result.id]
+        entry = self._entries[result.id]
         inside = self._inside(result)
-        if healed.is_named(entry.ref):
-            return healed.after(entry)
+        if self._past.healed.is_named(entry.ref):
+            return self._past.as_corrected(entry)
         if any(one.id in self._disturbed for one in inside) or any(
             self.writes.would_change(one, read) for one in inside for read in one.reads
         ):

@@ -117,7 +117,7 @@ class Outbox:
 
 
 class RehearsalOutbox(Outbox):
-    """Collects the actions of a rehearsal. The run stops as soon as the scene has met an obstacle."""
+    """Collects the actions of a rehearsal. Those that end after it has met an obstacle do not count."""
 
     def __init__(self, store: Store, partition: str, scene: Scene, actions: list[Action]) -> None:
         super().__init__(store, partition, "", "")
@@ -130,7 +130,3 @@ class RehearsalOutbox(Outbox):
     def send(self, *, wait: bool = False) -> None:
         """Only a step that has something to publish beside itself sends."""
         raise self._scene.refuse_publishing()
-
-    def check(self) -> None:
-        if self._scene.obstacle:
-            raise self._scene.stop(self._scene.obstacle)
