@@ -56,6 +56,22 @@ def test_a_reviewers_edit_of_a_poisoned_call_goes_and_is_warned_of(swarm):
     assert shop.texts()[-1].startswith("note")
 
 
+def test_an_edit_that_replaced_a_wrong_value_stays_and_is_warned_of(swarm):
+    class State(TypedDict):
+        draft: str
+        owner: str
+
+    graph = attach(chain(("draft", lambda state: {"draft": look(state)["notes"][0]}), state=State, **memory()), swarm)
+    poison = feed(swarm, 1)
+    graph.invoke({"owner": "ann"}, T)
+    graph.update_state(T, {"owner": "bob"})
+    assert swarm.heal([poison], dry_run=True).warnings == []
+    graph.update_state(T, {"draft": "one, with regards"})
+    (warning,) = swarm.heal([poison]).warnings
+    assert "had replaced 'draft'" in warning
+    assert graph.get_state(T).values == {"draft": "one, with regards", "owner": "bob"}
+
+
 def test_a_call_that_waits_at_a_breakpoint_is_not_made(swarm):
     shop = Shop(swarm)
     paused_at(shop, 'note {"key": "promise", "text": "$"}')

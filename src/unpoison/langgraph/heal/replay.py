@@ -112,7 +112,6 @@ class TurnReplay:
 
     def play(self, scene: TurnScene, played: Played) -> None:
         player, saver = self.player, _Scratch(self.checkpoints.saver, scene)
-        played.warnings += self.warnings
         store = player.graph.store and _StoreOfNodes(player.graph.store, store_of(player.swarm), scene)
         graph = player.graph.copy({"checkpointer": saver, "cache": None, "store": store})
         own = Checkpoints(graph, saver)

@@ -96,7 +96,7 @@ class GraphThread:
             else self._start_anew(own, replay, inputs)
         ):
             return obstacle
-        return replay if replay.entries else "its turn has no steps on record"
+        return replay
 
     def _start_at(
         self, points: list[Point], replay: TurnReplay, inputs: Inputs, affected: Collection[str] | None

@@ -43,6 +43,7 @@ class Course:
     obstacle: str | None = None
     """Why a rehearsal did not decide them all."""
     rehearsal: Rehearsal | None = None
+    warnings: list[str] = field(default_factory=list)
     state: Any = None
     """After the turn, if the rehearsal's is to be used."""
 
@@ -119,6 +120,9 @@ class Conversation:
         replay = self.thread.replay(turn, onto, None if differs else course.affected)
         if isinstance(replay, str):
             course.obstacle = replay
+            return course, None
+        course.warnings = replay.warnings
+        if not replay.entries:
             return course, None
         basis = _digest([self.thread.content(onto), sorted(disturbed), [one.action.id for one in replay.entries]])
         return course, TurnJob(entries[0], basis, past, self.thread, replay, disturbed, self.rules.suspects())
@@ -226,6 +230,7 @@ class Conversation:
     def cautions(self) -> Iterator[str]:
         states, last = self.states(), len(self.thread.turns) - 1
         for course in self._courses.values():
+            yield from course.warnings
             yield from course.rehearsal.turn.warnings if course.rehearsal and course.rehearsal.turn else ()
         if stuck := [course.obstacle for course in self._courses.values() if course.obstacle not in (None, _NO_RERUN)]:
             yield f"{len(stuck):,} of the turns in {self.name!r} could not be played again. In the first, {stuck[0]}."

@@ -37,6 +37,7 @@ class Replay(Protocol):
 
     entries: Sequence[Entry]
     """The recorded actions from that point on."""
+    warnings: list[str]
 
     def play(self, scene: TurnScene, played: Played) -> None:
         """Called in a thread and a context of its own."""
