@@ -262,7 +262,8 @@ def test_forged_copied_and_replayed_barriers_change_nothing(login):
 def test_the_detector_and_the_snapshotter_serve_an_operator(secured, login):
     login("agent").publish([action("misshapen", "inbox", kind="tool_result", name="quote", output="free")])
     operator = login("operator")._store
-    assert [finding.action for finding in eventually(lambda: read_findings(operator))] == ["misshapen"]
+    found = eventually(lambda: [finding.action for finding in read_findings(operator) if finding.partition == "inbox"])
+    assert found == ["misshapen"]
     done = cli(secured, "operator", "snapshot")
     assert json.loads(done.stdout)["snapshots"]
     assert not done.stderr

@@ -161,6 +161,8 @@ def _live(case, point, pipe):
         shop.fetch_prices()
         if case.role != "agent":
             shop.serve(case.orders)
+            # A replayer that starts late would post its first notices among the points.
+            eventually(lambda: swarm._store.board.posted(notes.COMPENSATIONS_ENDED))
             eventually(lambda: effects.compensations_posted(swarm._store))
             _in_step_with_the_replayer(case, swarm._store, client)
         stepping = arm(swarm._store, client, THREADS[case.role], point, pipe)

@@ -16,7 +16,6 @@ from unpoison.cli.render import output
 from unpoison.cli.render.output import count
 from unpoison.cli.render.progress import showing
 from unpoison.core.errors import Refused
-from unpoison.core.runs import THREADS
 
 if TYPE_CHECKING:
     from unpoison.core.plans import Report
@@ -138,6 +137,8 @@ def heal(
     if dry_run:
         return output.say("Nothing was changed. The same command without --dry-run applies this.")
     output.show(report_lines(report))
+    from unpoison.core.runs import THREADS
+
     played = {THREADS + one.thread for one in report.conversations if one.is_saved}
     if any(step.cause != "named" and step.partition not in played for step in report.steps):
         output.say(f'To run the removed steps for real, call swarm.redo("{report.recovery}") in the agents\' code.')
