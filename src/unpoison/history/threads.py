@@ -9,6 +9,8 @@ from msgspec import Struct
 from unpoison.core.action import Action
 from unpoison.core.errors import Unavailable
 from unpoison.core.layout import Positions
+from unpoison.core.recovery_index import RecoveryIndex
+from unpoison.core.redo_ids import redo_id
 from unpoison.core.values import from_plain
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import Lineage
@@ -55,6 +57,14 @@ class Chains:
         if entry.accepted:
             self._entries.setdefault((entry.action.thread, entry.action.id), entry)
 
+    def standing_for(self, entry: Entry, recoveries: RecoveryIndex, positions: Positions) -> Entry:
+        """The redo of a step that is removed and was redone. Otherwise the step itself."""
+        action = entry.action
+        for recovery in recoveries.holders(entry.ref) if entry.is_step else ():
+            if (redo := self.entry(redo_id(recovery, action.partition, action.id), None, positions)) and redo.accepted:
+                return self.standing_for(redo, recoveries, positions)
+        return entry
+
     def up_to(self, last: str | None, thread: str | None, positions: Positions) -> tuple[list[Entry], bool]:
         """Oldest first, and whether the first of them is the thread's first. If not, a link is pruned or never arrived."""
         chain: dict[str, Entry] = {}
@@ -69,15 +79,20 @@ class LiveHistories:
     def __init__(self, store: Store) -> None:
         self._store, self._rounds, self._lock = store, RoundStore(store), threading.Lock()
 
-    def up_to(self, last: str | None, thread: str | None, chains: Chains) -> list[EarlierStep]:
+    def up_to(self, last: str | None, thread: str | None, chains: Chains) -> tuple[list[EarlierStep], list[str]]:
+        """The steps, and the ids of those among them that were redone outside the thread."""
         if last is None:
-            return []
+            return [], []
         heads = [head for head in self._store.view.heads() if head and head.position >= head.ready_at]
         if len(heads) < self._store.layout.shards:
             raise Unavailable("the view is being rebuilt. Try again shortly.")
-        entries, _ = chains.up_to(last, thread, tuple(head.position for head in heads))
+        positions = tuple(head.position for head in heads)
+        entries, _ = chains.up_to(last, thread, positions)
         round = max(head.round for head in heads)
         with self._lock:
             recoveries = self._rounds.refresh(round)
-            live = (entry for entry in entries if entry.is_step and not recoveries.is_held(entry.ref, round))
-            return earlier_steps(recoveries.revised(entry, round).action for entry in live)
+            standing = (chains.standing_for(entry, recoveries, positions) for entry in entries)
+            live = [entry for entry in standing if entry.is_step and not recoveries.is_held(entry.ref, round)]
+            own = {entry.ref for entry in entries}
+            redone = [entry.action.id for entry in live if entry.ref not in own]
+            return earlier_steps(recoveries.revised(entry, round).action for entry in live), redone

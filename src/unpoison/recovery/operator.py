@@ -75,8 +75,11 @@ class Operator:
         recoveries, positions = self.now()
         call = HealCall(self.store, request, recoveries, positions, progress)
         call.check(recoveries)
+        if (recovery := call.applied_as(recoveries)) and request.fresh:
+            raise Refused(_healed_already(recovery))
         with call.working():
             rulings = call.decide(recoveries, positions)
+        rulings.warnings += [_healed_already(recovery)] if recovery else []
         return self._draft(request.target, rulings, recoveries, self.store.catch_up(), progress).plan()
 
     def heal(self, request: HealRequest, progress: Progress = quiet) -> Report:
@@ -85,6 +88,8 @@ class Operator:
         call = HealCall(self.store, request, recoveries, positions, progress)
         if recovery := call.applied_as(recoveries):
             report = self._finish_earlier_heal(call, recovery)
+            if request.fresh:
+                raise Refused(_healed_already(recovery))
         else:
             report = self._quarantine_and_heal(call, request, recoveries, progress)
         with suppress(Unavailable):
@@ -134,9 +139,7 @@ class Operator:
         # A round lifts the quarantines that came before it, but a repeated call's flags may have come after.
         if held := call.own_quarantines():
             self._send_all([self.command(Dismiss, finding=one, why=f"healed by {recovery}") for one in held])
-        report.warnings.append(
-            f"this poison is healed already, by {recovery}. To heal it in another way, undo that first."
-        )
+        report.warnings.append(_healed_already(recovery))
         return report
 
     def _send_all(self, commands: Sequence[Command]) -> None:
@@ -248,3 +251,7 @@ class Operator:
                 looked = store.clock.ticks()
 
         return admin.send(store, encode_command(command), watch)
+
+
+def _healed_already(recovery: str) -> str:
+    return f"this poison is healed already, by {recovery}. To heal it in another way, undo that first."

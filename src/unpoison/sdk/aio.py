@@ -2,11 +2,13 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, cast
 
+from unpoison.core.progress import quiet
 from unpoison.sdk import tools
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.pauses import uninterrupted, wait_async
@@ -64,6 +66,29 @@ def _twin(method: Callable[Concatenate[Swarm, P], T]) -> Callable[Concatenate["A
     return twin
 
 
+def _stoppable_twin(
+    method: Callable[Concatenate[Swarm, P], T],
+) -> Callable[Concatenate["AsyncSwarm", P], Coroutine[Any, Any, T]]:
+    """A worker thread cannot be cancelled, so the method is stopped the next time that it reports its `progress`."""
+
+    @wraps(method)
+    async def twin(self: "AsyncSwarm", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        abandoned, given = threading.Event(), cast(Any, kwargs.get("progress") or quiet)
+
+        def progress(doing: str, done: int, total: int) -> None:
+            if abandoned.is_set():
+                raise asyncio.CancelledError
+            given(doing, done, total)
+
+        kwargs["progress"] = progress
+        try:
+            return await asyncio.to_thread(method, self._swarm, *args, **kwargs)
+        finally:
+            abandoned.set()
+
+    return twin
+
+
 class AsyncSwarm:
     """As `Swarm`, with every method that waits as a coroutine. Made by `unpoison.connect_async()`."""
 
@@ -104,8 +129,11 @@ class AsyncSwarm:
     """As `Swarm.plan`, awaited."""
     recover = _twin(Swarm.recover)
     """As `Swarm.recover`, awaited."""
-    heal = _twin(Swarm.heal)
-    """As `Swarm.heal`, awaited. Handlers get an `AsyncStep`, and their coroutines run on this event loop."""
+    heal = _stoppable_twin(Swarm.heal)
+    """As `Swarm.heal`, awaited. Handlers get an `AsyncStep`, and their coroutines run on this event loop.
+
+    Cancelling it stops the heal after the rehearsals that are running. Once all are done, it may still take effect.
+    """
     plan_undo = _twin(Swarm.plan_undo)
     """As `Swarm.plan_undo`, awaited."""
     undo = _twin(Swarm.undo)
@@ -130,8 +158,8 @@ class AsyncSwarm:
             try:
                 async with thread.step(**redo.arguments(offer, thread)) as step:
                     redo.prepare(offer, step)
-                    if inspect.isawaitable(running := offer.handler(step)):
-                        await running
+                    returned = offer.handler(step)
+                    redo.check(offer, step, await returned if inspect.isawaitable(returned) else returned)
                     await asyncio.to_thread(redo.keep_later_work, offer, step)
                 redo.succeed(offer, step)
             except Exception as error:

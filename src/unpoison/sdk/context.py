@@ -70,7 +70,7 @@ class ThreadContext:
             self.resumes = None
         return self.last
 
-    def history(self, thread: str | None) -> list[EarlierStep]:
+    def history(self, thread: str | None) -> tuple[list[EarlierStep], list[str]]:
         with self.turn:
             last = self._find_last()
         return self._histories.up_to(last, thread, self._chains)

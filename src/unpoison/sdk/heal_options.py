@@ -19,15 +19,25 @@ def judge_of(choice: JudgeChoice, config: Path | None) -> Judge | None:
         from unpoison.recovery.judges.model import model_judge
 
         return model_judge(config)
-    return plain_function(choice, 'judge is "trace", "model" or a function that is not async')
+    return plain_function(choice, "judge", '"trace", "model" or a function')
 
 
-def plain_function(given: Any, rule: str) -> Callable[..., bool] | None:
-    """A coroutine would count as true, and so keep everything."""
-    if given is not None and (not callable(given) or inspect.iscoroutinefunction(given)):
-        raise Refused(f"{rule}, and {given!r:.80} is none.")
-    function: Callable[..., bool] | None = given
-    return function
+def plain_function(given: Any, name: str, allowed: str = "a function") -> Callable[..., bool] | None:
+    """A coroutine, or an answer such as "no", would count as true, and so keep everything."""
+    if given is None:
+        return None
+    if not callable(given):
+        raise Refused(f"{name} is {allowed}, not {given!r:.80}.")
+    if inspect.iscoroutinefunction(given):
+        raise Refused(f"{name} cannot be async. Write it with a plain `def`.")
+
+    def checked(*arguments: Any) -> bool:
+        answer = given(*arguments)
+        if type(answer).__name__ not in ("bool", "bool_"):  # NumPy has its own.
+            raise Refused(f"{name} must return True or False, and returned {answer!r:.80}; nothing was changed.")
+        return bool(answer)
+
+    return checked
 
 
 def count_of(given: object, name: str, least: int) -> int:

@@ -1,5 +1,6 @@
 """Running removed steps again, in causal order, through the handlers that agents have registered."""
 
+import inspect
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,14 @@ from unpoison.core.action import Action, Op, Read
 from unpoison.core.causality import causal_order
 from unpoison.core.errors import Refused, Unavailable
 from unpoison.core.layout import RecordRef
+from unpoison.core.plans import Report
 from unpoison.core.redo_ids import redo_group, redo_id
 from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Entry
 from unpoison.history.positions import current_positions
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
+from unpoison.recovery.heal.rules import STALE_INPUT
 from unpoison.recovery.redone import redos_of
 from unpoison.recovery.selection import some
 from unpoison.recovery.undo_limits import undoable
@@ -30,6 +33,14 @@ Handlers = dict[tuple[str, str | None], Handler]
 def handler_of(handlers: Handlers, action: Action) -> Handler | None:
     name = action.name or ""
     return handlers.get((name, action.agent)) or handlers.get((name, None))
+
+
+def check_returned(returned: Any, step: BaseStep, original: Action) -> None:
+    """Such handlers would seem to have done nothing, and that would replace the original's work."""
+    if inspect.isgenerator(returned) or inspect.isasyncgen(returned):
+        raise Refused("the handler is a generator, so nothing ran. Register a function that runs it to its end.")
+    if returned is not None and step.output is None and original.output is not None:
+        raise Refused("the handler returned a value, which is not recorded. Have it set `step.output`.")
 
 
 class Redone(Struct):
@@ -61,8 +72,16 @@ class Redo:
     """The order and the bookkeeping. The caller runs the handlers, with or without asyncio."""
 
     def __init__(
-        self, store: Store, recovery: str, handlers: Handlers, correct: Mapping[str, Any], skip_unhandled: bool
+        self,
+        store: Store,
+        recovery: str,
+        handlers: Handlers,
+        correct: Mapping[str, Any],
+        skip_unhandled: bool,
+        heal: Report | None,
     ) -> None:
+        """`heal` is the recovery's report, if it is a heal."""
+        self._heal = heal
         self.result = Redone()
         self._store, self._recovery, self._handlers, self._skip = store, recovery, handlers, skip_unhandled
         self._correct = {
@@ -116,6 +135,9 @@ class Redo:
             elif (handler := handler_of(self._handlers, action)) is None:
                 self.result.unhandled.append(action.id)
                 self._missing.update(() if self._skip else [ref])
+            elif self._heal and (reason := self._heal.reasons.get(action.id, "")).startswith(STALE_INPUT):
+                self.result.failed[action.id] = f"{reason}. Do it as a new step, with the right input."
+                self._missing.update(() if self._skip else [ref])
             elif self._order.needs[ref] & self._missing:
                 self.result.waiting.append(action.id)
                 self._missing.add(ref)
@@ -155,6 +177,10 @@ class Redo:
         step._action.part_of, step.output = redo_group(self._recovery), from_plain(self._correct.get(action.id))
         parents = (self._successors.get(parent, parent) for parent in action.parents)
         step.uses(*(parent for parent in parents if parent not in self._removed))
+
+    def check(self, offer: Offer, step: BaseStep, returned: Any) -> None:
+        if self._heal:
+            check_returned(returned, step, offer.action)
 
     def keep_later_work(self, offer: Offer, step: BaseStep) -> None:
         """A redo lands at the log's end, but belongs where its original was, before the good work done since."""

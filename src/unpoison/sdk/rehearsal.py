@@ -17,7 +17,7 @@ from unpoison.recovery.heal.scene import Scene
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.context import Shared, ThreadContext
 from unpoison.sdk.current import CURRENT
-from unpoison.sdk.redo import Handlers, handler_of
+from unpoison.sdk.redo import Handlers, check_returned, handler_of
 from unpoison.sdk.step import AsyncStep, Step
 
 
@@ -44,14 +44,14 @@ class HandlerPerformer:
         CURRENT.set(step)
         producer.FORBIDDEN.set(scene.refuse_publishing)
         try:
-            if inspect.isawaitable(running := handler(step)):
-                self._await(running)
+            returned = handler(step)
+            check_returned(self._await(returned) if inspect.isawaitable(returned) else returned, step, original)
         finally:
             step._ended = True
         return producer.as_stored(self.shared.store, step._finished())
 
-    def _await(self, running: Awaitable[Any]) -> None:
-        async def awaited() -> None:
-            await running
+    def _await(self, running: Awaitable[Any]) -> Any:
+        async def awaited() -> Any:
+            return await running
 
-        asyncio.run_coroutine_threadsafe(awaited(), self.loop).result() if self.loop else asyncio.run(awaited())
+        return asyncio.run_coroutine_threadsafe(awaited(), self.loop).result() if self.loop else asyncio.run(awaited())

@@ -170,7 +170,11 @@ class BaseStep:
 
     def _history(self) -> list[EarlierStep]:
         self._check_open()
-        return earlier_steps(self._scene.history()) if self._scene else self._context.history(self._action.thread)
+        if self._scene:
+            return earlier_steps(self._scene.history())
+        steps, redone = self._context.history(self._action.thread)
+        self._parents.update(dict.fromkeys(redone))  # No `follows` leads to these.
+        return steps
 
     def _publish_beside(self, action: Action) -> None:
         """Publish an action of Unpoison's own as part of this step, with all that the step depends on so far."""
@@ -262,7 +266,8 @@ class Step(BaseStep):
     def history(self) -> list[EarlierStep]:
         """The thread's earlier steps, oldest first, each with its `id`, `name`, `input` and `output`.
 
-        It is the history as repaired: removed steps are left out, and amended ones have their new output.
+        It is the history as repaired: amended steps have their new output, and a removed one is left out until its
+        redo takes its place.
         """
         return self._history()
 

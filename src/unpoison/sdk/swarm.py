@@ -21,7 +21,9 @@ from unpoison.core.values import from_plain, from_stored, to_plain
 from unpoison.history.provenance import Chain
 from unpoison.history.threads import LiveHistories
 from unpoison.records import effects
+from unpoison.recovery.heal.call import HEAL_PREFIX
 from unpoison.recovery.heal.request import HealRequest
+from unpoison.recovery.heal.scene import Scene
 from unpoison.recovery.judges.evidence import Work
 from unpoison.recovery.past import PastRecovery
 from unpoison.recovery.selection import some
@@ -29,6 +31,7 @@ from unpoison.sdk import tools
 from unpoison.sdk.bounds import Bounds
 from unpoison.sdk.connection import Connection
 from unpoison.sdk.context import Shared
+from unpoison.sdk.current import find_step
 from unpoison.sdk.effects.call import as_effect
 from unpoison.sdk.effects.compensator import Compensator
 from unpoison.sdk.effects.definition import Callback, Definition, for_users, origin_of
@@ -148,14 +151,24 @@ class Swarm:
         """
         if at is not None:
             return {key: from_plain(value) for key, value in self._operator.state_at(partition, at)[1].items()}
+        scene = self._scene()
         if partition is None:
+            if scene:
+                raise scene.stop("it reads every partition with `swarm.state()`, which a rehearsal cannot give")
             return {name: _decoded(keys) for name, keys in sorted(read_all(self._store))}
-        return _decoded(read_prefix(self._store, name_of(partition, "partition"), "")[1])
+        partition = name_of(partition, "partition")
+        return _decoded((scene.read_prefix(partition, "") if scene else read_prefix(self._store, partition, ""))[1])
 
     def peek(self, key: str, default: Any = None, *, partition: str) -> Any:
         """The value of `key` in `partition`, or `default` if there is none. The read is not recorded."""
-        _, data = read_key(self._store, (name_of(partition, "partition"), name_of(key, "key")))
+        key_ref, scene = (name_of(partition, "partition"), name_of(key, "key")), self._scene()
+        _, data = scene.read_key(key_ref) if scene else read_key(self._store, key_ref)
         return default if data is None else from_stored(data)
+
+    def _scene(self) -> Scene | None:
+        """Code that runs in a rehearsal must read the healed past, and not the present, which still holds the poison."""
+        step = find_step()
+        return step._scene if step and step._store is self._store else None
 
     def publish(self, actions: Iterable[Mapping[str, Any]]) -> Published:
         """Publish many actions in batches, each a dict in the action's JSON form, and count what became of them."""
@@ -275,8 +288,9 @@ class Swarm:
         """Repair what the poison changed, and keep the rest. Returns once readers see the repaired state.
 
         The poison is named as for `recover`. An action with a value in `correct` is amended to it, and the others are
-        removed. Each exposed step is then rehearsed: its `on_redo` handler runs as if at the original's moment, with no
-        effect on the outside world. A step that comes out the same is kept, and one that differs is amended.
+        removed. Each exposed step is then rehearsed: its `on_redo` handler runs as if at the original's moment. It
+        publishes nothing and makes no `effect`, but its tools and its own calls, such as to a model, may run for real. A
+        step that comes out the same is kept, and one that differs is amended.
 
         Args:
             correct: The right value for each poisoned action, by its id.
@@ -289,7 +303,8 @@ class Swarm:
                 all may, but no tool of an attached graph.
             dry_run: Change nothing, and report what would be done, with an empty `recovery`. The rehearsals are saved, and
                 the heal that follows uses them.
-            budget: The most rehearsals to run. If more are needed, `Refused` is raised and nothing is changed.
+            budget: The most rehearsals to run. If more are needed, `Refused` is raised. The state is then
+                unchanged, and the poison stays quarantined.
             workers: How many independent rehearsals may run at once, each in a Python thread.
             fresh: Drop the saved rehearsals first, as after a change to a handler.
             max_effects: Change nothing if more effects than this would be taken out, such as a dry run showed.
@@ -306,7 +321,7 @@ class Swarm:
             frameworks=self._frameworks.newest_first(),
             correct={name: to_plain(value, f"the correction of {name!r}") for name, value in (correct or {}).items()},
             rerun=rerun,
-            same=plain_function(same, "same is a function that is not async"),
+            same=plain_function(same, "same"),
             judge=judge_of(judge, self._options.config),
             judge_name="model" if judge == "model" else None,
             tools=None if tools is None else _ids(tools),
@@ -373,6 +388,7 @@ class Swarm:
                     if inspect.iscoroutine(running := offer.handler(step)):
                         running.close()
                         raise Refused("the handler is a coroutine function, which needs `connect_async()`.")
+                    redo.check(offer, step, running)
                     redo.keep_later_work(offer, step)
                 redo.succeed(offer, step)
             except Exception as error:
@@ -391,7 +407,8 @@ class Swarm:
             raise Refused(
                 f"the effects {some(due)} are not undone yet. Let that finish, or hold or skip them, and redo then."
             )
-        return Redo(self._store, recovery, self._handlers, correct or {}, skip_unhandled)
+        heal = self._operator.stored_report(recovery) if recovery.startswith(HEAL_PREFIX) else None
+        return Redo(self._store, recovery, self._handlers, correct or {}, skip_unhandled, heal)
 
     def close(self) -> None:
         """Stop this connection's background work, and release what it has open."""

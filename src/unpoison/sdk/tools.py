@@ -4,12 +4,15 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from datetime import date, datetime
 from typing import Any, TypeVar, overload
 
 from unpoison.client import producer
-from unpoison.core.action import Action
+from unpoison.core import fold
+from unpoison.core.action import MAX_DEPTH, Action
 from unpoison.core.errors import Refused
 from unpoison.core.values import Unstorable, from_plain, to_plain
+from unpoison.recovery.heal.scene import RETURNED
 from unpoison.sdk.arguments import CONFIG_OR_INJECTED, Arguments, without_secrets
 from unpoison.sdk.current import TOOL_CALL, current_step
 from unpoison.sdk.names import name_of
@@ -22,16 +25,23 @@ class _Call:
     def __init__(self, name: str, arguments: dict[str, Any]) -> None:
         self._name, self._step = name, current_step(f"the tool {name!r}")
         self._id = f"{self._step.id}/{self._step._store.clock.secret()[:12]}"
+        self._is_whole = True
+        """Whether the record of its arguments would show a change in them."""
         # Copied now, since the tool may change them. A client's or a connection's `repr` could show a password.
         self._input = {
-            parameter: _type_of(value) if parameter == "self" else _plain(value, _type_of)
+            parameter: _type_of(value) if parameter == "self" else _plain(value, self._described)
             for parameter, value in arguments.items()
         }
         self._original: str | None = None
         """In a rehearsal, the recorded call that this one repeats."""
 
+    def _described(self, argument: Any) -> str:
+        self._is_whole = False
+        return _type_of(argument)
+
     def _action(self, output: Any) -> Action:
         step = self._step
+        returned = {} if _reads_back(output) else {RETURNED: _type_of(output)}
         return Action(
             v=1,
             id=self._id,
@@ -40,7 +50,8 @@ class _Call:
             thread=step._action.thread,
             kind="tool_result",
             name=self._name,
-            input=self._input,  # Even when empty, it tells the detector that this result is its own call.
+            # Even when empty, it tells the detector that this result is its own call.
+            input=self._input | returned,
             output=_plain(output, repr),
         )
 
@@ -52,9 +63,9 @@ class _Call:
         """In a rehearsal, the original's result, if it still holds."""
         if (scene := self._step._scene) is None:
             return []
-        self._original, result = scene.tool_call(
-            self._name, producer.as_stored(self._step._store, self._action(None)).input
-        )
+        stored = producer.as_stored(self._step._store, self._action(None)).input
+        is_whole = self._is_whole and fold.same(stored, self._input)
+        self._original, result = scene.tool_call(self._name, stored, is_whole=is_whole)
         return [from_plain(output) for output in result or ()]
 
     def record(self, output: Any) -> None:
@@ -71,6 +82,8 @@ class _Call:
             context.last = action.id
 
     def fail(self, error: Exception) -> None:
+        if self._step._scene:
+            self._step._scene.tool_failed(error)
         self.record({"error": f"{type(error).__name__}: {error}"})
 
     @contextmanager
@@ -94,6 +107,16 @@ class _Call:
 
 def _type_of(value: Any) -> str:
     return f"<{type(value).__qualname__}>"
+
+
+def _reads_back(value: Any, depth: int = 0) -> bool:
+    """Whether a result's record gives a value of the same types, which a rehearsal can use in its place."""
+    if type(value) not in (dict, list):
+        return value is None or type(value) in (bool, int, float, str, bytes, date, datetime)
+    if isinstance(value, dict) and any(type(name) is not str for name in value):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return depth < MAX_DEPTH and all(_reads_back(item, depth + 1) for item in items)
 
 
 def _plain(value: Any, describe: Callable[[Any], str], depth: int = 0) -> Any:

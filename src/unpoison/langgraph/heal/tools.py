@@ -7,13 +7,15 @@ whether they are called in one. Outside a rehearsal they do just what they did.
 import asyncio
 import functools
 import inspect
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
 from langgraph.store.base import BaseStore
 from langgraph.types import interrupt
 
@@ -62,6 +64,15 @@ class Gate:
         result = from_plain(recorded.output) if call is None else self._message(recorded, call)
         return [(result, None) if tool.response_format == "content_and_artifact" else result]
 
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if not isinstance(error, GraphBubbleUp):
+                self.scene.tool_failed(error)
+            raise
+
     def _message(self, recorded: Action, call: str) -> ToolMessage:
         new = ToolMessage(content_for(recorded.output), tool_call_id=call, name=recorded.name)
         calls = (one for message in self.said if isinstance(message, AIMessage) for one in message.tool_calls)
@@ -105,12 +116,15 @@ def _stand_in(tool: BaseTool, call: str | None) -> BaseTool:
 
     @functools.wraps(run)
     def gated(*args: Any, **kwargs: Any) -> Any:
-        return result[0] if (result := gate.result(tool, call, kwargs)) else run(*args, **kwargs)
+        result = gate.result(tool, call, kwargs)
+        with gate.running():
+            return result[0] if result else run(*args, **kwargs)
 
     @functools.wraps(arun)
     async def agated(*args: Any, **kwargs: Any) -> Any:
         result = await asyncio.to_thread(gate.result, tool, call, kwargs)
-        return result[0] if result else await arun(*args, **kwargs)
+        with gate.running():
+            return result[0] if result else await arun(*args, **kwargs)
 
     copy = tool.model_copy()
     vars(copy).update(_run=gated, _arun=agated)

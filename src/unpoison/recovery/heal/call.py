@@ -30,6 +30,8 @@ from unpoison.recovery.heal.rules import Rules, takes_correction
 from unpoison.recovery.rulings import HEALS, Rulings, require_amendable, rulings_of
 from unpoison.recovery.selection import some
 
+HEAL_PREFIX = "h-"
+
 
 class HealCall:
     def __init__(
@@ -42,7 +44,7 @@ class HealCall:
         identity = [store.layout.log, [entry.ref for entry in self.poison], dict(request.correct)]
         self.name = sealed.digest(msgspec.json.encode(identity, order="sorted"))[:12]
         """The same whenever the same poison gets the same corrections. Its saved work lies under it."""
-        self.prefix = f"h-{self.name}-"
+        self.prefix = f"{HEAL_PREFIX}{self.name}-"
         """How the ids of its commands start."""
 
     def applied_as(self, recoveries: RecoveryIndex) -> str | None:

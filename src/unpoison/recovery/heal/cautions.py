@@ -7,12 +7,22 @@ from unpoison.core.own_partitions import APPROVALS
 from unpoison.recovery.heal.parts import IN_THE_BACKGROUND
 from unpoison.recovery.heal.past import Past
 from unpoison.recovery.heal.rules import Decision, Rules
+from unpoison.recovery.heal.scene import GIVES_POISON
 from unpoison.recovery.judges.trace import traces
 from unpoison.recovery.selection import some
 
 
 def cautions(past: Past, rules: Rules, decisions: Collection[Decision]) -> Iterator[str]:
     steps = [one for one in decisions if one.entry.is_step]
+    if awaiting := [one for one in steps if one.awaits_redo]:
+        yield f"the state is incomplete until `redo` has run {_ids(awaiting)} for real."
+    if repeating := [one for one in awaiting if one.reason.startswith(GIVES_POISON)]:
+        yield f"a tool still gives the poison to {_ids(repeating)}. Mend its source first, or `redo` brings the poison back."
+    if lacking := [one for one in steps if one.revision and one.lacks]:
+        yield (
+            f"the rehearsals of {_ids(lacking)} went without the work of a step that awaits `redo`. They stay, and "
+            "`redo` does not run them, so check them after it."
+        )
     if raised := [one for one in steps if one.rehearsal and one.rehearsal.raised and not one.revision]:
         yield (
             f"the handlers of {_ids(raised)} raised an error, so those steps are removed. For the first, {raised[0].reason}"
@@ -29,6 +39,14 @@ def cautions(past: Past, rules: Rules, decisions: Collection[Decision]) -> Itera
         )
     if judged := [one for one in steps if one.revision and one.revision.grounds == "judge"]:
         yield f"{len(judged):,} of the kept actions rest on a judge's word alone. A judge can leave poison in place."
+    if alike := [one for one in steps if one.rests_on_same]:
+        yield resting_on_same(len(alike), "steps")
+    amended = [one for one in steps if one.rehearsal and one.revision and one.revision.amendment]
+    if amended and past.store.redact:
+        yield (
+            f"the rehearsals of {_ids(amended)} were given inputs, state and tool results as the redact hook left them. If "
+            "those steps used what it took out, their amendments are wrong."
+        )
     if stale := list(_with_stale_input(past, rules, steps)):
         yield (
             f"the recorded input of {_ids(stale)} holds content that this heal takes out. A rehearsal is given that input "
@@ -37,6 +55,13 @@ def cautions(past: Past, rules: Rules, decisions: Collection[Decision]) -> Itera
     approved = {one.entry.action.part_of for one in decisions if _asks_a_person(one)}
     if changed := [one for one in steps if one.revision and one.revision.amendment and one.entry.action.id in approved]:
         yield f"a person approved {_ids(changed)} as it was before its amendment, and has not seen the new content."
+
+
+def resting_on_same(count: int, what: str) -> str:
+    return (
+        f"{count:,} of the kept {what} came out differently, and rest on the word of `same`. A difference that it "
+        "overlooks stays in place."
+    )
 
 
 def tools_needed(decisions: Collection[Decision]) -> list[str]:

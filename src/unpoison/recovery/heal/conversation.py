@@ -19,6 +19,7 @@ from unpoison.core.reach import links
 from unpoison.core.revisions import Revision
 from unpoison.core.verdicts import Entry
 from unpoison.history import sealed
+from unpoison.recovery.heal.cautions import resting_on_same
 from unpoison.recovery.heal.disturbance import is_disturbed
 from unpoison.recovery.heal.evidence import work_of
 from unpoison.recovery.heal.framework import Edits, SavedThread
@@ -46,6 +47,7 @@ class Course:
     warnings: list[str] = field(default_factory=list)
     state: Any = None
     """After the turn, if the rehearsal's is to be used."""
+    rests_on_same: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,6 +168,7 @@ class Conversation:
             and all(self._means_the_same(one, changed.get(one.ref), rehearsal) for one in steps)
         ):
             course.revisions |= {one.action.id: Revision.of(one, "rerun", reads=step.reads) for one, step in paired}
+            course.rests_on_same = True
             return
         course.state = self.thread.unpacked(played.packed) if played.state is None and played.packed else played.state
         before = self._healed(turn - 1)
@@ -232,6 +235,8 @@ class Conversation:
         for course in self._courses.values():
             yield from course.warnings
             yield from course.rehearsal.turn.warnings if course.rehearsal and course.rehearsal.turn else ()
+        if alike := sum(course.rests_on_same for course in self._courses.values()):
+            yield resting_on_same(alike, f"turns in {self.name!r}")
         if stuck := [course.obstacle for course in self._courses.values() if course.obstacle not in (None, _NO_RERUN)]:
             yield f"{len(stuck):,} of the turns in {self.name!r} could not be played again. In the first, {stuck[0]}."
         if states:

@@ -11,6 +11,7 @@ from unpoison.core.rounds import Member
 from unpoison.core.verdicts import Entry
 from unpoison.history.positions import strides
 from unpoison.recovery.heal.agenda import Agenda
+from unpoison.recovery.heal.awaiting import AwaitingRedo
 from unpoison.recovery.heal.cautions import cautions, tools_needed
 from unpoison.recovery.heal.conversations import Conversations
 from unpoison.recovery.heal.evidence import inputs_of
@@ -48,6 +49,7 @@ class Healer:
         self._changes: Counter[RecordRef] = Counter()
         self._conversations, self._parts = conversations, Parts(past, request, rules, self._decisions)
         self._drawn_in: dict[RecordRef, Cause] = {}
+        self._awaiting = AwaitingRedo(past)
 
     def run(self) -> Rulings:
         while True:
@@ -146,7 +148,9 @@ class Healer:
         if not rules.is_rehearsed(entry):
             return rules.judged(entry, closure.exposed, earlier)
         rehearsal = self._rehearsals.result(StepJob(entry, self._past, self._request), look_ahead)
-        return earlier if earlier and earlier.rehearsal is rehearsal else rules.rehearsed(entry, rehearsal)
+        lacks = self._awaiting.lacked_by(entry, rehearsal)
+        is_known = earlier and earlier.rehearsal is rehearsal and earlier.lacks == lacks
+        return earlier if earlier and is_known else rules.rehearsed(entry, rehearsal, lacks)
 
     def _look_ahead(self, current: Entry, agenda: Agenda) -> None:
         rehearsals, rules = self._rehearsals, self._rules
@@ -167,6 +171,7 @@ class Healer:
     def _adopt(self, decision: Decision) -> None:
         entry, revision = decision.entry, decision.revision
         earlier = self._decisions.get(entry.ref)
+        self._awaiting.note(entry, awaits=decision.awaits_redo)
         if earlier and (earlier.revision, earlier.rehearsal, earlier.judged) == (
             revision,
             decision.rehearsal,
@@ -187,6 +192,7 @@ class Healer:
         """The action is no longer exposed."""
         entry = decision.entry
         self._parts.forget(decision)
+        self._awaiting.note(entry, awaits=False)
         self._past.healed.edit(entry, None)
         self._rules.note(entry)
 
@@ -202,7 +208,11 @@ class Healer:
         if is_part(entry):
             return self._parts.decide(entry, closure.exposed).revision == decision.revision
         if rules.is_rehearsed(entry):
-            return decision.rehearsal is not None and self._past.still_holds(entry, dict(decision.rehearsal.asked))
+            return (
+                decision.rehearsal is not None
+                and self._past.still_holds(entry, dict(decision.rehearsal.asked))
+                and self._awaiting.lacked_by(entry, decision.rehearsal) == decision.lacks
+            )
         if decision.revision and rules.goes_with_another(entry):
             return False
         if decision.judged is not None:

@@ -168,7 +168,8 @@ class Past:
                 entries, whole = self.thread_before(entry)
                 if not whole and any(self.recoveries.horizon):
                     return None
-                live = (self.healed.after(one) for one in entries if one.is_step)
+                standing = (self.chains.standing_for(one, self.recoveries, self.pages.positions) for one in entries)
+                live = (self.healed.after(one) for one in standing if one.is_step)
                 return [action for action in live if action and not action.is_tool_call]
             case "tool":
                 return self._recorded_result(entry, name)

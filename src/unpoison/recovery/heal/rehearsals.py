@@ -11,22 +11,24 @@ from typing import Any, ClassVar, Protocol
 import msgspec
 from msgspec import Struct
 
-from unpoison.core.action import Op, Read
-from unpoison.core.errors import Refused, Unavailable
+from unpoison.core import fold
+from unpoison.core.action import Action, Op, Read
+from unpoison.core.errors import Refused
 from unpoison.core.fold import ABSENT
 from unpoison.core.layout import RecordRef
 from unpoison.core.verdicts import Entry
 from unpoison.history import sealed
 from unpoison.history.store import Store
 from unpoison.recovery.heal.framework import OtherWay
+from unpoison.recovery.heal.outages import described, outage_of
 from unpoison.recovery.heal.past import Past, Question
 from unpoison.recovery.heal.request import HealRequest
 from unpoison.recovery.heal.scene import Scene
+from unpoison.recovery.judges.trace import traces
 from unpoison.recovery.rulings import HEALS
 
 _QUICK_SECONDS = 0.005
 """Beside a rehearsal that takes less, looking for others to run would cost more than it saves."""
-_ERROR_CHARACTERS = 300
 _ATTEMPTS = 5
 
 
@@ -95,9 +97,14 @@ class StepJob:
 
     def perform(self, scene: Scene, rehearsal: Rehearsal) -> None:
         is_named, identity = self.past.healed.is_named(self.entry.ref), self.entry.action.id
-        action = self.request.performer.perform(
-            scene, self.request.correct.get(identity, ABSENT) if is_named else ABSENT
-        )
+        correction = self.request.correct.get(identity, ABSENT) if is_named else ABSENT
+        action = self.request.performer.perform(scene, correction)
+        if is_named and not scene.obstacle and _ignores_correction(scene.action, action, correction):
+            rehearsal.raised = True
+            rehearsal.obstacle = (
+                "its handler gives the poison again. Have it take the correction from `step.output`, or register no "
+                f"handler for the step {action.name!r}"
+            )
         rehearsal.ops, rehearsal.output, rehearsal.reads = action.ops, action.output, action.reads
         rehearsal.parents = tuple(one for one in (*action.parents, *scene.parents) if one not in scene.action.parents)
 
@@ -156,7 +163,7 @@ class Rehearsals:
                 if not self._is_affordable():
                     raise Refused(
                         f"the budget of {self.started:,} rehearsals is spent, and the heal needs more; nothing was changed. "
-                        "They are saved, so another call goes on from here."
+                        f"They are saved, so another call{' without `fresh`' * self._request.fresh} goes on from here."
                     )
                 self.start(job)
             future, changes = self._running[entry.ref]
@@ -198,20 +205,18 @@ class Rehearsals:
         except OtherWay:
             return self._rehearse(job)
         except Exception as error:
-            if _is_outage(error):
-                # An outage says nothing about the step, and must not cost it its place.
-                raise Unavailable(
-                    f"the rehearsal of {job.entry.action.id!r} met an outage ({_described(error)}); nothing was changed. "
-                    "Try again."
-                ) from error
-            rehearsal.obstacle, rehearsal.raised = f"its handler raised {_described(error)}", scene.obstacle is None
+            if outage := outage_of(job.entry.action.id, error):
+                raise outage from error
+            rehearsal.obstacle, rehearsal.raised = f"its handler raised {described(error)}", scene.obstacle is None
         if scene.outage:
             raise scene.outage
         rehearsal.writes, rehearsal.tools_needed = scene.placed_writes(), scene.tools_needed
         rehearsal.asked, rehearsal.parts = list(scene.asked.items()), scene.parts
         rehearsal.obstacle = scene.obstacle or rehearsal.obstacle
-        # After an error, the next call may come with a mended handler.
-        if not rehearsal.raised and (rehearsal.obstacle or rehearsal.turn is None or rehearsal.turn.packed):
+        # After an error, the next call may come with a mended handler or tool.
+        if not (rehearsal.raised or scene.has_bad_tool) and (
+            rehearsal.obstacle or rehearsal.turn is None or rehearsal.turn.packed
+        ):
             self._savings.save(rehearsal)
         return rehearsal
 
@@ -230,15 +235,12 @@ def _holds(job: Job, rehearsal: Rehearsal) -> bool:
     return rehearsal.basis == job.basis and job.past.still_holds(job.entry, dict(rehearsal.asked))
 
 
-def _is_outage(error: Exception) -> bool:
-    """Each model's client has errors of its own, which share only their names and the HTTP status."""
-    status = getattr(error, "status_code", None)
-    names = " ".join(kind.__name__ for kind in type(error).__mro__)
-    is_busy = isinstance(status, int) and (status in (408, 429) or status >= 500)
-    return (
-        isinstance(error, Unavailable) or is_busy or any(word in names for word in ("Timeout", "Connect", "RateLimit"))
-    )
-
-
-def _described(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"[:_ERROR_CHARACTERS].encode(errors="replace").decode()
+def _ignores_correction(before: Action, after: Action, correction: Any) -> bool:
+    """The correction is in `step.output` before the handler runs, so a new output alone does not show that it was used."""
+    if fold.same(before.output, correction) or not fold.same(*map(msgspec.to_builtins, (before.ops, after.ops))):
+        return False
+    if before.output is None and before.ops:
+        return True
+    withdrawn = traces([before.output]) - traces([correction])
+    written = traces(op.value for op in after.ops if op.op != "delete")
+    return fold.same(before.output, after.output) or bool(withdrawn & written)

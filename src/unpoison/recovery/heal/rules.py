@@ -26,6 +26,8 @@ from unpoison.recovery.heal.request import HealRequest
 from unpoison.recovery.judges.evidence import ChangedInput, Evidence, Work
 from unpoison.recovery.judges.trace import traces
 
+STALE_INPUT = "its recorded input holds content of"
+
 
 @dataclass
 class Decision:
@@ -36,6 +38,11 @@ class Decision:
     rehearsal: Rehearsal | None = None
     judged: list[ChangedInput] | None = None
     """What had changed among its inputs when a judge decided."""
+    awaits_redo: bool = False
+    """It is removed only because it must run for real."""
+    lacks: str | None = None
+    """A step that awaits its redo, and whose work the rehearsal therefore went without."""
+    rests_on_same: bool = False
 
 
 class Rules:
@@ -141,24 +148,29 @@ class Rules:
         taken_in = None if is_input(before) else before.input
         return traces(given_out(before)) - traces([taken_in, *(given_out(after) if after else ())])
 
-    def rehearsed(self, entry: Entry, rehearsal: Rehearsal) -> Decision:
+    def rehearsed(self, entry: Entry, rehearsal: Rehearsal, lacks: str | None) -> Decision:
         named, before = self._past.healed.is_named(entry.ref), self._past.healed.before(entry)
         if named and rehearsal.raised:
             raise Refused(
                 f"the poison {before.id!r} was not corrected, since {rehearsal.obstacle}; nothing was changed."
             )
         if rehearsal.obstacle:
-            return Decision(entry, None, rehearsal.obstacle, rehearsal)
+            if rehearsal.raised and lacks:
+                return _left_to_redo(entry, rehearsal, lacks)
+            return Decision(entry, None, rehearsal.obstacle, rehearsal, awaits_redo=not rehearsal.raised, lacks=lacks)
+        rests_on_same = False
         amendment: Amendment | None = Amendment.of(entry.action, before, rehearsal.ops, rehearsal.output)
         if amendment and not named and not self.drops_effects(entry, rehearsal):
             after = msgspec.structs.replace(before, ops=rehearsal.ops, output=rehearsal.output)
             same = self._request.same
-            if not (amendment.changed_keys or amendment.changed_output) or (
-                same and same(work_of(before), work_of(after))
-            ):
+            differs = bool(amendment.changed_keys or amendment.changed_output)
+            rests_on_same = bool(differs and same and same(work_of(before), work_of(after)))
+            if rests_on_same or not differs:
                 amendment = None
+        if amendment and lacks and not named:
+            return _left_to_redo(entry, rehearsal, lacks)
         revision = Revision.of(entry, "rerun", amendment=amendment, reads=rehearsal.reads, parents=rehearsal.parents)
-        return Decision(entry, revision, rehearsal=rehearsal)
+        return Decision(entry, revision, rehearsal=rehearsal, lacks=lacks, rests_on_same=rests_on_same)
 
     def drops_effects(self, entry: Entry, rehearsal: Rehearsal) -> bool:
         """Then the step differs, whatever it writes."""
@@ -203,9 +215,8 @@ class Rules:
         removed = [work for ref, work in self._edited.items() if ref != entry.ref and ref not in self._poison]
         evidence = Evidence(work_of(past.healed.before(entry)), poison, removed, changed, known + self._corrections)
         keep = self._verdict(judge, evidence)
-        return Decision(
-            entry, Revision.of(entry, "judge") if keep else None, "the judge did not keep it", judged=changed
-        )
+        reason = self._why_stale(entry) or "the judge did not keep it"
+        return Decision(entry, Revision.of(entry, "judge") if keep else None, reason, judged=changed)
 
     def _verdict(self, judge: Callable[[Evidence], bool], evidence: Evidence) -> bool:
         if self._request.judge_name is None:
@@ -216,12 +227,22 @@ class Rules:
             self._savings.save(verdicts={name: self._savings.verdicts[name]})
         return self._savings.verdicts[name]
 
+    def _why_stale(self, entry: Entry) -> str | None:
+        parent = self._request.performer.has_handler(entry.action) and self._stale_parent(entry)
+        return f"{STALE_INPUT} {parent!r} that is repaired, so running it again would repeat that" if parent else None
+
     def _why_not_rehearsed(self, entry: Entry) -> str:
+        if reason := self._why_stale(entry):
+            return reason
         if not self._request.rerun:
             return "nothing is run again, and there is no judge"
-        if self._request.performer.has_handler(entry.action) and (parent := self._stale_parent(entry)):
-            return f"its recorded input holds content of {parent!r} that is repaired, so a rehearsal would repeat it"
         return "it has no handler, and there is no judge"
+
+
+def _left_to_redo(entry: Entry, rehearsal: Rehearsal, lacks: str) -> Decision:
+    reason = f"it needs the work of {lacks!r}, which awaits `redo`"
+    stopped = msgspec.structs.replace(rehearsal, obstacle=reason, raised=False)
+    return Decision(entry, None, reason, stopped, awaits_redo=True, lacks=lacks)
 
 
 def _in_place_of(op: Op, correction: Any) -> Any:

@@ -8,9 +8,14 @@ from unpoison.core import fold
 from unpoison.core.action import Action, Op
 from unpoison.core.layout import KeyRef
 from unpoison.core.verdicts import Entry
+from unpoison.recovery.heal.outages import outage_of
 from unpoison.recovery.heal.past import HeldKey, Past, Question
 from unpoison.recovery.heal.questioner import Questioner, Unrehearsable
 from unpoison.recovery.heal.shared_writes import SharedWrites
+
+GIVES_POISON = "its rehearsal gives the poison"
+RETURNED = "$returned"
+"""In the input of a tool call whose result does not read back as itself, the result's type."""
 
 
 class Scene(Questioner):
@@ -22,6 +27,8 @@ class Scene(Questioner):
         """The recorded tool calls and effects that the step has made again. A call with a new result has it in its list."""
         self.parents: list[str] = []
         self.tools_needed: list[str] = []
+        self.has_bad_tool = False
+        """A tool has failed, or has given the poison again. It may be mended before the next call."""
         self._steps: Collection[str] = (action.id,)
         """The ids of the recorded steps that it stands for."""
         self._calls: list[Action] | None = None
@@ -52,20 +59,24 @@ class Scene(Questioner):
             raise self.stop("it reads its thread's history, whose start is older than the history that is kept")
         return steps
 
-    def tool_call(self, name: str, arguments: Any) -> tuple[str | None, list[Any] | None]:
-        """The original's call with these arguments, and its result if that may be used. If not, the tool must run."""
+    def tool_call(self, name: str, arguments: Any, *, is_whole: bool) -> tuple[str | None, list[Any] | None]:
+        """The original's call with these arguments, and its result if that may be used. If not, the tool must run.
+
+        `is_whole` is false if the arguments hold more than their record shows.
+        """
         if self._calls is None:
             found = (
                 self._past.find(one, self._entry) for one in self.action.parents if one.startswith(f"{self.action.id}/")
             )
             with self._noting_outage():
                 self._calls = [entry.action for entry in found if entry and entry.action.is_tool_call]
-        call = next((one for one in self._calls if one.name == name and fold.same(one.input, arguments)), None)
+        call = next((one for one in self._calls if one.name == name and fold.same(_arguments(one), arguments)), None)
         if call:
             self._calls.remove(call)
             # An exception is recorded as its text, from which it cannot be raised again.
             failed = isinstance(call.output, dict) and list(call.output) == ["error"]
-            if not failed and (result := self.ask(Question("tool", call.id))):
+            is_faithful = is_whole and not failed and _arguments(call) == call.input
+            if (is_faithful or call.id in self._past.corrected) and (result := self.ask(Question("tool", call.id))):
                 self.parts[call.id] = []
                 return call.id, result
         if not self.ask(Question("allowed", name)):
@@ -75,6 +86,21 @@ class Scene(Questioner):
 
     def tool_ran(self, call: str, output: Any) -> None:
         self.parts[call] = [output]
+        with self._noting_outage():
+            entry = self._past.find(call, self._entry)
+        healed = self._past.healed
+        if entry and healed.is_named(entry.ref) and fold.same(healed.before(entry).output, output):
+            self.gives_again(call)
+
+    def gives_again(self, poison: str) -> None:
+        self.has_bad_tool = True
+        self.stop(f"{GIVES_POISON} {poison!r} again")
+
+    def tool_failed(self, error: BaseException) -> None:
+        """Whatever the step makes of the error."""
+        if not isinstance(error, Unrehearsable):
+            self.has_bad_tool = True
+            self.outage = self.outage or outage_of(self.action.id, error)
 
     def effect(self, key: str, input: Any) -> Any:
         """The recorded result. An effect that was not made like this gives None, so that the step shows its other effects."""
@@ -89,3 +115,8 @@ class Scene(Questioner):
         if not found.removed:
             self.parents += [found.intent, found.ending]
         return found.output
+
+
+def _arguments(call: Action) -> Any:
+    given = call.input
+    return {name: value for name, value in given.items() if name != RETURNED} if isinstance(given, dict) else given

@@ -62,7 +62,7 @@ class TurnJob:
         ]
         for poison in (action for action, is_named in recorded if is_named):
             if any(_repeats(poison, action) for action in made):
-                scene.stop(f"its rehearsal gives the poison {poison.id!r} again")
+                scene.gives_again(poison.id)
                 return
         pairs = _paired([action for action, is_named in recorded if not is_named], made)
         turn.steps = {
