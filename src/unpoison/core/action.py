@@ -57,6 +57,8 @@ class Action(Struct, omit_defaults=True, kw_only=True, gc=False):
     time: str | None = None
     resumed: int | None = msgspec.field(default=None, name="$resumed")
     """For a resumed thread, the round that the view showed then. Its context is the history as of that round or later."""
+    returned: Any = msgspec.field(default=None, name="$returned")
+    """For a tool call whose `output` does not read back as the result itself, the name of the result's type."""
     blob: str | None = msgspec.field(default=None, name="$blob")
 
     @property

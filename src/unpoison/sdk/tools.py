@@ -12,7 +12,6 @@ from unpoison.core import fold
 from unpoison.core.action import MAX_DEPTH, Action
 from unpoison.core.errors import Refused
 from unpoison.core.values import Unstorable, from_plain, to_plain
-from unpoison.recovery.heal.scene import RETURNED
 from unpoison.sdk.arguments import CONFIG_OR_INJECTED, Arguments, without_secrets
 from unpoison.sdk.current import TOOL_CALL, current_step
 from unpoison.sdk.names import name_of
@@ -41,7 +40,6 @@ class _Call:
 
     def _action(self, output: Any) -> Action:
         step = self._step
-        returned = {} if _reads_back(output) else {RETURNED: _type_of(output)}
         return Action(
             v=1,
             id=self._id,
@@ -50,9 +48,9 @@ class _Call:
             thread=step._action.thread,
             kind="tool_result",
             name=self._name,
-            # Even when empty, it tells the detector that this result is its own call.
-            input=self._input | returned,
+            input=self._input,  # Even when empty, it tells the detector that this result is its own call.
             output=_plain(output, repr),
+            returned=None if _reads_back(output) else _type_of(output),
         )
 
     @property

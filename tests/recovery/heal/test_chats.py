@@ -53,3 +53,9 @@ def test_a_plan_says_what_the_person_would_lose(swarm):
     plan = swarm.plan(select={"tool": "warranty"})
     assert plan.conversations[0].said_lost == ["Thank you"]
     assert plan.explanation.turns_lost == {"only": 0, "data": 0, "context": 1, "partition": 1}
+
+
+def test_the_command_does_not_advise_a_redo_of_messages(swarm, embedded):
+    shown = embedded.cli("heal", "--tool", "warranty", "--judge", "trace", "--yes").stdout
+    assert "It lasts 9871 years." in shown
+    assert "swarm.redo" not in shown

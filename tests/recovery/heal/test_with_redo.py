@@ -57,8 +57,11 @@ def test_a_redone_step_takes_its_original_s_place_in_the_thread_s_history(shop):
     assert (report.kept, shop.swarm.redo(report.recovery).redone) == (["check"], ["paris", "total"])
     shop.do("total", "next", thread=shop.swarm.thread("clerk", resume=thread.id))
     assert (shop.state()["redo"], shop.state()["next"]) == (320, 320)
-    shop.swarm.undo(report.recovery)
-    assert "next" not in shop.state()
+    redone = shop.swarm.thread("clerk", resume=thread.id)
+    with redone.step("look") as step:
+        payment = step.history[0].id
+    assert payment != "paris"
+    assert "next" in shop.swarm.plan([payment], reach="data").removed
 
 
 def test_a_later_heal_sees_a_redone_step_in_the_history(shop):

@@ -139,8 +139,9 @@ def heal(
     output.show(report_lines(report))
     from unpoison.core.runs import THREADS
 
-    played = {THREADS + one.thread for one in report.conversations if one.is_saved}
-    if any(step.cause != "named" and step.partition not in played for step in report.steps):
+    # A conversation's messages have no handlers.
+    conversations = {THREADS + one.thread if one.is_saved else one.thread for one in report.conversations}
+    if any(step.cause != "named" and step.partition not in conversations for step in report.steps):
         output.say(f'To run the removed steps for real, call swarm.redo("{report.recovery}") in the agents\' code.')
 
 

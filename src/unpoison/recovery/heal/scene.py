@@ -14,8 +14,6 @@ from unpoison.recovery.heal.questioner import Questioner, Unrehearsable
 from unpoison.recovery.heal.shared_writes import SharedWrites
 
 GIVES_POISON = "its rehearsal gives the poison"
-RETURNED = "$returned"
-"""In the input of a tool call whose result does not read back as itself, the result's type."""
 
 
 class Scene(Questioner):
@@ -70,12 +68,12 @@ class Scene(Questioner):
             )
             with self._noting_outage():
                 self._calls = [entry.action for entry in found if entry and entry.action.is_tool_call]
-        call = next((one for one in self._calls if one.name == name and fold.same(_arguments(one), arguments)), None)
+        call = next((one for one in self._calls if one.name == name and fold.same(one.input, arguments)), None)
         if call:
             self._calls.remove(call)
             # An exception is recorded as its text, from which it cannot be raised again.
             failed = isinstance(call.output, dict) and list(call.output) == ["error"]
-            is_faithful = is_whole and not failed and _arguments(call) == call.input
+            is_faithful = is_whole and not failed and call.returned is None
             if (is_faithful or call.id in self._past.corrected) and (result := self.ask(Question("tool", call.id))):
                 self.parts[call.id] = []
                 return call.id, result
@@ -115,8 +113,3 @@ class Scene(Questioner):
         if not found.removed:
             self.parents += [found.intent, found.ending]
         return found.output
-
-
-def _arguments(call: Action) -> Any:
-    given = call.input
-    return {name: value for name, value in given.items() if name != RETURNED} if isinstance(given, dict) else given
