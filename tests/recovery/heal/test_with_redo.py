@@ -1,5 +1,7 @@
 """A heal leaves to `redo` the steps that must run for real, and all that needs their work."""
 
+import pytest
+
 from support.shop import Shop
 
 
@@ -84,3 +86,16 @@ def test_redo_does_not_run_a_step_whose_input_holds_the_poison(shop):
     redone = shop.swarm.redo(shop.heal(judge="trace").recovery)
     assert "its recorded input holds content of 'poison'" in redone.failed["tell"]
     assert (redone.redone, shop.state()) == ([], {})
+
+
+@pytest.mark.parametrize("judge", [None, "trace"])
+def test_a_handler_registered_after_the_heal_gets_no_input_that_holds_the_poison(shop, judge):
+    shop.feed(1250)
+    with shop.swarm.thread("clerk", partition="acme").step("tell", id="tell", input="the rate is 1250") as step:
+        step.uses("poison")
+        step.set("memo", step.input)
+    recovery = shop.heal(judge=judge).recovery
+    shop.teach("tell", lambda step: step.set("memo", step.input))
+    redone = shop.swarm.redo(recovery)
+    assert (redone.redone, shop.state()) == ([], {})
+    assert "its recorded input holds content of 'poison'" in redone.failed["tell"]

@@ -214,9 +214,9 @@ class Rules:
         poison = [work for ref, work in self._edited.items() if ref in self._poison]
         removed = [work for ref, work in self._edited.items() if ref != entry.ref and ref not in self._poison]
         evidence = Evidence(work_of(past.healed.before(entry)), poison, removed, changed, known + self._corrections)
-        keep = self._verdict(judge, evidence)
-        reason = self._why_stale(entry) or "the judge did not keep it"
-        return Decision(entry, Revision.of(entry, "judge") if keep else None, reason, judged=changed)
+        if self._verdict(judge, evidence):
+            return Decision(entry, Revision.of(entry, "judge"), judged=changed)
+        return Decision(entry, reason=self._why_stale(entry) or "the judge did not keep it", judged=changed)
 
     def _verdict(self, judge: Callable[[Evidence], bool], evidence: Evidence) -> bool:
         if self._request.judge_name is None:
@@ -228,7 +228,9 @@ class Rules:
         return self._savings.verdicts[name]
 
     def _why_stale(self, entry: Entry) -> str | None:
-        parent = self._request.performer.has_handler(entry.action) and self._stale_parent(entry)
+        """`redo` goes by this reason. So it is given without a handler too, since one may be registered by then."""
+        action = entry.action
+        parent = entry.is_step and not (action.is_tool_call or number_of(action)) and self._stale_parent(entry)
         return f"{STALE_INPUT} {parent!r} that is repaired, so running it again would repeat that" if parent else None
 
     def _why_not_rehearsed(self, entry: Entry) -> str:
