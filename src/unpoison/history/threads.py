@@ -9,11 +9,10 @@ from msgspec import Struct
 from unpoison.core.action import Action
 from unpoison.core.errors import Unavailable
 from unpoison.core.layout import Positions
-from unpoison.core.recovery_index import RecoveryIndex
-from unpoison.core.redo_ids import redo_id
 from unpoison.core.values import from_plain
 from unpoison.core.verdicts import Entry
 from unpoison.history.lineage import Lineage
+from unpoison.history.redone import with_redos
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 
@@ -57,14 +56,6 @@ class Chains:
         if entry.accepted:
             self._entries.setdefault((entry.action.thread, entry.action.id), entry)
 
-    def standing_for(self, entry: Entry, recoveries: RecoveryIndex, positions: Positions) -> Entry:
-        """The redo of a step that is removed and was redone. Otherwise the step itself."""
-        action = entry.action
-        for recovery in recoveries.holders(entry.ref) if entry.is_step else ():
-            if (redo := self.entry(redo_id(recovery, action.partition, action.id), None, positions)) and redo.accepted:
-                return self.standing_for(redo, recoveries, positions)
-        return entry
-
     def up_to(self, last: str | None, thread: str | None, positions: Positions) -> tuple[list[Entry], bool]:
         """Oldest first, and whether the first of them is the thread's first. If not, a link is pruned or never arrived."""
         chain: dict[str, Entry] = {}
@@ -91,7 +82,7 @@ class LiveHistories:
         round = max(head.round for head in heads)
         with self._lock:
             recoveries = self._rounds.refresh(round)
-            standing = (chains.standing_for(entry, recoveries, positions) for entry in entries)
+            standing = with_redos(self._store.lineage, recoveries, entries, positions)
             live = [entry for entry in standing if entry.is_step and not recoveries.is_held(entry.ref, round)]
             own = {entry.ref for entry in entries}
             redone = [entry.action.id for entry in live if entry.ref not in own]

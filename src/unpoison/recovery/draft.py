@@ -17,10 +17,10 @@ from unpoison.core.rounds import Member
 from unpoison.core.sagas import SAGAS
 from unpoison.core.verdicts import Entry
 from unpoison.history.positions import strides
+from unpoison.history.redone import redone_for
 from unpoison.history.store import Store
 from unpoison.records import effects
 from unpoison.recovery import user_units
-from unpoison.recovery.redone import redone_for
 from unpoison.recovery.repair import Repair
 from unpoison.recovery.rulings import Ruler, Rulings
 from unpoison.recovery.selection import some

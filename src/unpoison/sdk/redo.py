@@ -16,10 +16,10 @@ from unpoison.core.redo_ids import redo_group, redo_id
 from unpoison.core.values import from_plain, to_plain
 from unpoison.core.verdicts import Entry
 from unpoison.history.positions import current_positions
+from unpoison.history.redone import redos_of
 from unpoison.history.round_store import RoundStore
 from unpoison.history.store import Store
 from unpoison.recovery.heal.rules import STALE_INPUT
-from unpoison.recovery.redone import redos_of
 from unpoison.recovery.selection import some
 from unpoison.recovery.undo_limits import undoable
 from unpoison.sdk.step import BaseStep

@@ -17,6 +17,7 @@ from unpoison.core.recovery_index import RecoveryIndex
 from unpoison.core.runs import number_of
 from unpoison.core.store_items import could_find
 from unpoison.core.verdicts import Entry
+from unpoison.history.redone import with_redos
 from unpoison.history.store import Store
 from unpoison.history.threads import Chains
 from unpoison.records import effects
@@ -168,7 +169,7 @@ class Past:
                 entries, whole = self.thread_before(entry)
                 if not whole and any(self.recoveries.horizon):
                     return None
-                standing = (self.chains.standing_for(one, self.recoveries, self.pages.positions) for one in entries)
+                standing = with_redos(self.store.lineage, self.recoveries, entries, self.pages.positions)
                 live = (self.healed.after(one) for one in standing if one.is_step)
                 return [action for action in live if action and not action.is_tool_call]
             case "tool":

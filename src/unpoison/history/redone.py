@@ -18,8 +18,17 @@ def redos_of(
         for entry in originals
         for recovery in recoveries.holders(entry.ref)
     }
+    if not ids:
+        return {}
     refs = {ref: ids[identity] for identity, copies in lineage.find(list(ids), positions).items() for _, ref in copies}
     return {refs[entry.ref]: entry for entry in lineage.entries(refs, positions)}
+
+
+def with_redos(lineage: Lineage, recoveries: RecoveryIndex, entries: list[Entry], positions: Positions) -> list[Entry]:
+    """The same actions, with each one that was removed and redone replaced by its latest redo."""
+    while redos := {ref: one for ref, one in redos_of(lineage, recoveries, entries, positions).items() if one.accepted}:
+        entries = [redos.get(entry.ref, entry) for entry in entries]
+    return entries
 
 
 def redone_for(lineage: Lineage, recoveries: RecoveryIndex, recovery: str, positions: Positions) -> list[RecordRef]:
